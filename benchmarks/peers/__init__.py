@@ -1,0 +1,1 @@
+"""The peers, which run in a virtual environment of their own."""

@@ -1,0 +1,42 @@
+"""Draw time to solve: a bar for each median and a dot for each seed."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks import summary
+from benchmarks.results import SIDES, Results
+from benchmarks.workloads import TASKS
+
+COLOURS = {"ours": "#0072b2", "sb3": "#a6a6a6", "sbx": "#e6b566"}
+INK = "#333333"
+
+
+def time_to_solve(results: Results, file: Path) -> None:
+    figure = Figure(figsize=(8, 4.6), dpi=130, layout="constrained")
+    panels = figure.subplots(len(TASKS), sharex=True)
+    for axes, task in zip(panels, TASKS, strict=True):
+        for row, side in enumerate(SIDES):
+            time = summary.median_time(results, side, task)
+            if time is None:
+                continue
+            runs = summary.runs(results, side, task)
+            axes.barh(row, time.seconds, height=0.8, color=COLOURS[side])
+            for run in runs:
+                marker = "." if run["solved"] else "x"
+                axes.plot(run["seconds"], row, marker, color=INK, markersize=4)
+            label = str(time)
+            if side == "ours" and (ratio := summary.speed_up(results, task)):
+                label += f" ({ratio:.1f}× the speed of the faster peer)"
+            end = max(run["seconds"] for run in runs)
+            axes.annotate(label, (end, row), (7, 0), textcoords="offset points", va="center")
+        axes.set_yticks(range(len(SIDES)), list(SIDES.values()))
+        axes.set_ylim(len(SIDES) - 0.5, -0.5)
+        axes.set_title(task, loc="left", fontsize=10, fontweight="bold", pad=2)
+        axes.margins(x=0.1)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+        axes.tick_params(length=0)
+    panels[-1].set_xlim(left=0)
+    panels[-1].set_xlabel("Seconds to solve on one core (bar: median, dot: seed, ×: unsolved seed)")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(file)
