@@ -1,0 +1,1 @@
+"""The presets and worked examples, installed as dqn_cli.configs."""

@@ -1,0 +1,4 @@
+# Munchausen DQN (Vieillard et al. 2020).
+preset: dqn
+munchausen: true
+loss: huber

@@ -1,0 +1,190 @@
+"""Read settings as people type and save them, and layer them: preset < file < flags."""
+
+import contextlib
+import functools
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from dqn_cli.errors import InputError, did_you_mean
+from dqn_cli.settings import Settings
+
+FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
+VERBATIM = ("env", "network", "init_from", "best_by")
+MAX_FILE_BYTES = 1_000_000
+WORDS: dict[str, Any] = (
+    dict.fromkeys(["true", "yes", "on"], True)
+    | dict.fromkeys(["false", "no", "off"], False)
+    | dict.fromkeys(["null", "none", "~", ""])
+)
+
+
+def gather(flags: Mapping[str, Any], config_file: str | Path | None = None) -> dict[str, Any]:
+    """The settings that the user chose, checked one by one."""
+    chosen = read_file(Path(config_file).expanduser()) if config_file else {}
+    for name, value in checked(flags).items():
+        chosen[name] = chosen.get(name, {}) | value if isinstance(value, dict) else value
+    return _preset(chosen.get("preset")) | chosen
+
+
+def presets() -> dict[str, Any]:
+    files = resources.files("dqn_cli.configs").iterdir()
+    return {file.name.removesuffix(".yaml"): file for file in files if file.name.endswith(".yaml")}
+
+
+def _preset(name: str | None) -> dict[str, Any]:
+    if name in (None, "default"):
+        return {}
+    known = presets()
+    if name not in known:
+        raise InputError(f"There is no preset {name!r}. Choose from {', '.join(sorted(known))}.")
+    own = read_file(known[name])
+    return _preset(own.get("preset")) | own
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise InputError("a config file may hold at most 1 MB.")
+        values = parse_yaml(content) or {}
+        if not isinstance(values, dict):
+            raise InputError("expected lines such as 'batch_size: 64'.")
+        return checked(values)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def to_yaml(settings: Settings) -> str:
+    # JSON values are YAML, and their quotes keep text such as "1e5" from becoming a number.
+    values = msgspec.to_builtins(settings)
+    return "".join(f"{name}: {json.dumps(v, ensure_ascii=False)}\n" for name, v in values.items())
+
+
+def checked(values: Mapping[str, Any]) -> dict[str, Any]:
+    named = {key.replace("-", "_"): value for key, value in values.items()}
+    return {name: _convert(name, value) for name, value in named.items()}
+
+
+def _convert(name: str, given: Any) -> Any:
+    if name not in FIELDS:
+        hint = did_you_mean(name, FIELDS) or " See dqn train --help."
+        raise InputError(f"There is no setting {name[:80]!r}.{hint}")
+    field = FIELDS[name]
+    try:
+        value = msgspec.to_builtins(given, enc_hook=_plain)
+    except TypeError as error:
+        raise InputError(
+            f"{name} must be plain numbers, text, lists and dicts ({error}). To give an "
+            "environment other objects, pass a factory that makes it."
+        ) from None
+    if name == "hidden" and not isinstance(value, list | tuple):
+        value = re.findall(r"[^\s,\[\]()]+", str(value or ""))
+    elif isinstance(value, str) and name not in VERBATIM:
+        unset = value.lower() == "auto" and field.default is None
+        value = None if unset else _scalar(value.lower())
+    elif value is None and field.default_factory is dict:
+        value = {}
+    try:
+        return msgspec.convert(value, field.type, strict=False)
+    except msgspec.ValidationError:
+        raise InputError(
+            f"{name} cannot be {repr(given)[:80]}. It takes {describe_type(name)}."
+        ) from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"got a {type(value).__name__}")
+
+
+def about(name: str) -> Any:
+    """A setting's group, as `title`, and its `description`."""
+    return FIELDS[name].type.__metadata__[-1]
+
+
+@functools.cache
+def type_of(name: str) -> Any:
+    """A setting's msgspec type, less its description and its None."""
+    kind: Any = msgspec.inspect.type_info(FIELDS[name].type)
+    kind = kind.type
+    return kind.types[0] if isinstance(kind, msgspec.inspect.UnionType) else kind
+
+
+def describe_type(name: str) -> str:
+    kind = type_of(name)
+    match kind:
+        case msgspec.inspect.IntType():
+            return f"a whole number from {kind.ge:,} to {kind.le:,}"
+        case msgspec.inspect.FloatType():
+            low = f"above {kind.gt:g}, up" if kind.ge is None else f"from {kind.ge:g}"
+            return f"a number {low} to {kind.le:g}"
+        case msgspec.inspect.LiteralType():
+            return "one of " + ", ".join(map(str, kind.values))
+        case msgspec.inspect.BoolType():
+            return "true or false"
+        case msgspec.inspect.VarTupleType():
+            return "up to 32 widths from 1 to 16,384, such as 64,64"
+        case msgspec.inspect.DictType():
+            return "names with values"
+    return "text"
+
+
+def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
+    """Read KEY=VALUE words. A value is YAML if it starts like a list, a dict or a quotation."""
+    values = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not key or not equals:
+            raise InputError(f"Expected KEY=VALUE, such as is_slippery=false, but got {pair!r}.")
+        structured = text.startswith(("[", "{", '"', "'"))
+        values[key.strip()] = parse_yaml(text) if structured else _scalar(text)
+    return values
+
+
+def parse_yaml(text: str | bytes) -> Any:
+    """Like `yaml.safe_load`, but 1e-4 is a number, 010 is ten, and a repeated key is an error."""
+    budget = iter(range(100_000))  # aliases can make a small file endless
+
+    def build(node: yaml.Node) -> Any:
+        if next(budget, None) is None:
+            raise InputError("it holds more than 100,000 values.")
+        if isinstance(node, yaml.ScalarNode):
+            return node.value if node.style else _scalar(node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return [build(item) for item in node.value]
+        mapping = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.value in mapping:
+                raise InputError(f"the key on line {key.start_mark.line + 1} must be a new name.")
+            mapping[key.value] = build(value)
+        return mapping
+
+    try:
+        root = yaml.compose(text, Loader=yaml.SafeLoader)
+        return root and build(root)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"line {mark.line + 1} is " if mark else ""
+        problem = getattr(error, "problem", None) or getattr(error, "reason", "nested too deeply")
+        raise InputError(f"{where}not valid YAML: {problem}.") from None
+
+
+def _scalar(text: str) -> Any:
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(text)
+    return WORDS.get(text.strip().lower(), text)
