@@ -1,0 +1,79 @@
+"""What the agent asks of an engine. An engine knows nothing about reinforcement learning."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from dqn_cli.engines.architecture import Architecture, Weights
+from dqn_cli.envs.observations import Fields
+
+Array = Any
+"""A NumPy array or a torch tensor, whichever the device holds."""
+
+Network = Literal["online", "target", "average"]
+NETWORKS: tuple[Network, ...] = ("online", "target", "average")
+MOMENTS = ("adam_mean", "adam_square")
+ADAM_EPSILON = 1e-8
+
+
+class Device:
+    """Where arrays live: here, in NumPy. `TorchDevice` puts them in tensors."""
+
+    name = "cpu"
+    xp: ModuleType = np
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        return np.zeros(shape, dtype)
+
+    def put(self, values: np.ndarray) -> Array:
+        return values
+
+    def get(self, values: Array) -> np.ndarray:
+        return values
+
+    def take(self, values: Array, rows: Array) -> Array:
+        return values.take(rows, axis=0)
+
+    def free_bytes(self) -> int:
+        import psutil
+
+        return psutil.virtual_memory().available
+
+    def compile(self, function: Callable[[Fields], Any]) -> Callable[[Fields], Any]:
+        """Turn a function of arrays on the device into one of host arrays."""
+        return function
+
+
+class Engine(Protocol):
+    """Three networks of one architecture, and Adam for the online one.
+
+    Inputs are fields on the device. Outputs have the shape [rows, actions, atoms].
+    """
+
+    name: str
+    device: Device
+    architecture: Architecture
+
+    def predict(self, network: Network, inputs: Fields, noise: bool = False) -> Array: ...
+
+    def forward(self, inputs: Fields) -> Array:
+        """The online network's outputs, remembered for `backward`."""
+
+    def backward(self, output_gradient: Array) -> None:
+        """Take one step of Adam, given the loss's gradient in the outputs of `forward`."""
+
+    def blend(self, follower: Network, rate: float) -> None:
+        """Move a network towards the online one. A rate of 1 copies it."""
+
+    def weights(self, part: str) -> Weights:
+        """A copy of a network's weights, or of one of Adam's `MOMENTS`."""
+
+    def load(self, part: str, weights: Weights) -> None:
+        """Overwrite the weights that are given."""
+
+    def state(self) -> dict[str, Any]:
+        """What is left to save beside the weights and moments."""
+
+    def restore(self, state: dict[str, Any]) -> None: ...

@@ -1,0 +1,160 @@
+"""The compiled engine: fully connected networks on the CPU, without torch."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dqn_cli import native
+from dqn_cli.engines.architecture import Architecture, Weights
+from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Device, Network
+from dqn_cli.envs.observations import Fields
+from dqn_cli.settings import Settings
+
+LINE = 16  # floats in a cache line
+
+
+class CompiledEngine:
+    """Owns the memory that the kernels of `native.mlp` and `native.adam` work on."""
+
+    name = "compiled"
+
+    def __init__(self, architecture: Architecture, settings: Settings) -> None:
+        a = self.architecture = architecture
+        self.device = Device()
+        self._settings = settings
+        self._shapes = a.shapes(a.numbers)
+        self._offsets, plan, size = _lay_out(a)
+        self._flat = {part: _zeros(size) for part in (*NETWORKS, *MOMENTS)}
+        self._updates = 0
+        self._copied_at = dict.fromkeys(NETWORKS, 0)
+        self._last_seen = np.zeros(a.table_rows, np.int64)  # the update that last moved each row
+
+        rows = self._rows = max(settings.batch_size, 64)
+        self._numbers = _zeros(rows * a.numbers).reshape(rows, a.frame_stack, -1)
+        self._indices = np.zeros((rows, a.lookups), np.int32)
+        self._table_offsets = a.table_offsets
+        self._outputs = _zeros(rows * a.actions * a.atoms).reshape(rows, a.actions, a.atoms)
+        page = _whole_lines(rows * max(a.numbers, *a.widths)) + 5 * LINE  # spread over cache sets
+        memory, scratch = _zeros(3 * (len(a.widths) + 1) * page), _zeros(native.SCRATCH)
+        online, gradient = self._flat["online"], _zeros(size)
+        spans = np.zeros(4 + 2 * self._indices.size, np.int64)
+        self._dueling_atoms = a.atoms if a.dueling else 0
+        self._options = a.lookups, a.layer_norm, a.clip_inputs, self._dueling_atoms
+
+        self._forward, self._blend = {}, {}
+        for name in NETWORKS:
+            self._forward[name] = native.bind(
+                "forward",
+                self._flat[name],
+                plan,
+                self._numbers,
+                self._indices,
+                self._outputs,
+                memory,
+                scratch,
+            )
+            self._blend[name] = native.bind(
+                "blend", self._flat[name], online, plan, self._last_seen
+            )
+        self._backward = native.bind(
+            "backward",
+            online,
+            plan,
+            self._indices,
+            self._outputs,
+            gradient,
+            memory,
+            _zeros(2 * page),
+            scratch,
+        )
+        moments = [self._flat[part] for part in MOMENTS]
+        self._adam = native.bind(
+            "adam_step", online, gradient, *moments, plan, self._indices, spans, self._last_seen
+        )
+        weights = a.initial_weights(a.numbers, settings.seed)
+        for name in NETWORKS:
+            self._write(name, weights)
+
+    def predict(self, network: Network, inputs: Fields, noise: bool = False) -> np.ndarray:
+        numbers, indices = inputs.get("numbers"), inputs.get("indices")
+        rows = len(inputs["indices" if numbers is None else "numbers"])
+        if rows > self._rows:
+            parts = range(0, rows, self._rows)
+            return np.concatenate(
+                [
+                    self.predict(network, {k: v[i : i + self._rows] for k, v in inputs.items()})
+                    for i in parts
+                ]
+            )
+        if numbers is not None:
+            self._numbers[:rows] = numbers if numbers.ndim == 3 else numbers[:, None]
+        if indices is not None:
+            np.add(indices.reshape(rows, -1), self._table_offsets, out=self._indices[:rows])
+        self._forward[network](rows, *self._options)
+        return self._outputs[:rows].copy()
+
+    def forward(self, inputs: Fields) -> np.ndarray:
+        return self.predict("online", inputs)
+
+    def backward(self, output_gradient: np.ndarray) -> None:
+        a, rows = self.architecture, len(output_gradient)
+        self._outputs[:rows] = output_gradient
+        self._backward(rows, a.lookups, a.layer_norm, self._dueling_atoms)
+        self._updates += 1
+        correction = math.sqrt(1 - 0.999**self._updates)
+        step_size = self._settings.learning_rate * correction / (1 - 0.9**self._updates)
+        max_norm = self._settings.max_grad_norm
+        self._adam(rows * a.lookups, self._updates, step_size, ADAM_EPSILON * correction, max_norm)
+
+    def blend(self, follower: Network, rate: float) -> None:
+        self._blend[follower](rate, self._copied_at[follower])
+        if rate == 1:
+            self._copied_at[follower] = self._updates
+
+    def weights(self, part: str) -> Weights:
+        return {name: self._view(part, name).copy(order="C") for name in self._shapes}
+
+    def load(self, part: str, weights: Weights) -> None:
+        self._write(part, weights)
+        if "table" in weights:  # any row may now differ between the networks
+            self._copied_at = dict.fromkeys(NETWORKS, -1)
+
+    def state(self) -> dict[str, Any]:
+        return {"updates": self._updates}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._updates = state["updates"]
+
+    def _write(self, part: str, weights: Weights) -> None:
+        for name, values in weights.items():
+            self._view(part, name)[...] = values
+
+    def _view(self, part: str, name: str) -> np.ndarray:
+        shape = self._shapes[name]
+        flat = self._flat[part][self._offsets[name] :][: math.prod(shape)]
+        return flat.reshape(shape, order="F" if name.endswith("weight") else "C")
+
+
+def _lay_out(architecture: Architecture) -> tuple[dict[str, int], np.ndarray, int]:
+    """Where each weight starts in the flat vector, the kernels' plan, and the vector's size."""
+    fan_in = architecture.numbers
+    offsets, plan, size = {"shift": 0, "scale": fan_in}, [], _whole_lines(2 * fan_in)
+    for layer, width in enumerate(architecture.widths):
+        table_rows = architecture.table_rows if layer == 0 else 0
+        offsets.setdefault("table", size + fan_in * width)
+        bias_at = _whole_lines(size + (fan_in + table_rows) * width)
+        offsets |= {f"layers.{layer}.weight": size, f"layers.{layer}.bias": bias_at}
+        plan += [fan_in, width, size, bias_at]
+        fan_in, size = width, _whole_lines(bias_at + width)
+    return offsets, np.array(plan, np.int64), size
+
+
+def _whole_lines(floats: int) -> int:
+    return -(-floats // LINE) * LINE
+
+
+def _zeros(size: int) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    memory = np.zeros(size + LINE, np.float32)
+    return memory[-memory.ctypes.data // 4 % LINE :][:size]

@@ -1,0 +1,88 @@
+"""Arrays as torch tensors. All that is particular to CUDA is in this file."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from dqn_cli.engines.base import Device
+from dqn_cli.envs.observations import Fields
+
+GRAPH_WARM_UP = 3
+
+
+def available_devices() -> list[Any]:
+    """The fastest first."""
+    found = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    return [name for name in found if found[name]]
+
+
+class TorchDevice(Device):
+    xp = torch
+
+    def __init__(self, name: str, cuda_graph: bool = False) -> None:
+        self.name = name
+        self._cuda = name.startswith("cuda")
+        self._graph = cuda_graph and self._cuda
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> torch.Tensor:
+        if self.name == "cpu":  # NumPy's zeros take no memory until they are written
+            return torch.from_numpy(np.zeros(shape, dtype))
+        return torch.zeros(shape, dtype=getattr(torch, np.dtype(dtype).name), device=self.name)
+
+    def put(self, values: np.ndarray) -> torch.Tensor:
+        tensor = torch.from_numpy(values)
+        if self._cuda:  # from pinned memory, the host need not wait for the copy
+            return tensor.pin_memory().to(self.name, non_blocking=True)
+        return tensor.to(self.name)
+
+    def get(self, values: torch.Tensor) -> np.ndarray:
+        return values.numpy(force=True)
+
+    def take(self, values: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        return values.index_select(0, rows.ravel()).view(*rows.shape, *values.shape[1:])
+
+    def free_bytes(self) -> int:
+        return torch.cuda.mem_get_info(self.name)[0] if self._cuda else super().free_bytes()
+
+    def compile(self, function: Callable[[Fields], Any]) -> Callable[[Fields], Any]:
+        graphs: dict[int, _Graph] = {}
+
+        def run(arrays: Fields) -> Any:
+            tensors = {name: self.put(values) for name, values in arrays.items()}
+            if not self._graph:
+                return function(tensors)
+            rows = len(next(iter(tensors.values())))
+            return graphs.setdefault(rows, _Graph(function))(tensors)
+
+        return run
+
+
+class _Graph:
+    """Runs a function a few times on a side stream, then captures it and replays the capture."""
+
+    def __init__(self, function: Callable[[Fields], Any]) -> None:
+        self._function, self._calls = function, 0
+
+    def __call__(self, tensors: Fields) -> Any:
+        self._calls += 1
+        if self._calls <= GRAPH_WARM_UP:
+            side = torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                result = self._function(tensors)
+            torch.cuda.current_stream().wait_stream(side)
+            return result
+        if self._calls == GRAPH_WARM_UP + 1:
+            self._inputs, self._graph = tensors, torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self._graph):
+                self._result = self._function(tensors)
+        for name, tensor in tensors.items():
+            self._inputs[name].copy_(tensor)
+        self._graph.replay()
+        return self._result

@@ -1,0 +1,132 @@
+"""The torch engine: any network, on the CPU, CUDA or MPS."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from dqn_cli.engines.architecture import Architecture, Weights
+from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Device, Network
+from dqn_cli.engines.torch_device import TorchDevice
+from dqn_cli.engines.torch_network import QNetwork
+from dqn_cli.envs.observations import Fields
+from dqn_cli.settings import Settings
+
+
+class TorchEngine:
+    """Each network's parameters are views of one vector, so Adam and a sync are one call each."""
+
+    name = "torch"
+
+    def __init__(self, architecture: Architecture, settings: Settings) -> None:
+        self.architecture, self._settings = architecture, settings
+        self.device: Device = TorchDevice(settings.device, settings.cuda_graph)
+        torch.set_num_threads(settings.threads or 1)
+        torch.manual_seed(settings.seed)
+        own_convolutions = bool(architecture.images) and not architecture.factory
+        self._bfloat16 = own_convolutions and settings.device == "cpu" and _cpu_has_bfloat16()
+        first = QNetwork(architecture, settings.seed).to(settings.device)
+        if own_convolutions:
+            first.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+        # Adam's moments are kept as networks too, which gives them the weights' names and layout.
+        self._modules = {part: copy.deepcopy(first) for part in (*NETWORKS, *MOMENTS)}
+        self._flat = {part: _flatten(module) for part, module in self._modules.items()}
+        for part in MOMENTS:
+            self._flat[part].zero_()
+            self._modules[part].table.zero_()
+        self._online = self._modules["online"]
+        self._gradient = torch.zeros_like(self._flat["online"])
+        for p in self._online.parameters():
+            p.grad = self._gradient.as_strided(p.shape, p.stride(), p.storage_offset())
+        self._table_gradient = torch.zeros_like(first.table)
+        self._updates = torch.zeros((), device=settings.device)
+        self._looked_up: Tensor | None = None
+
+    @torch.no_grad()
+    def predict(self, network: Network, inputs: Fields, noise: bool = False) -> Tensor:
+        return self._modules[network](inputs, noise, bfloat16=self._bfloat16)
+
+    def forward(self, inputs: Fields) -> Tensor:
+        if self.architecture.lookups:
+            self._rows = self._online.table_rows(inputs)
+            self._looked_up = self._online.table[self._rows].requires_grad_()
+        self._set_training(True)
+        self._outputs = self._online(inputs, True, self._looked_up, self._bfloat16)
+        self._set_training(False)
+        return self._outputs.detach()
+
+    def backward(self, output_gradient: Tensor) -> None:
+        self._outputs.backward(output_gradient)
+        parts = ("online", *MOMENTS)
+        weights, means, squares = ([self._flat[part]] for part in parts)
+        gradients, steps = [self._gradient], [self._updates]
+        norm = self._gradient.dot(self._gradient) if self._settings.max_grad_norm else None
+        if self._looked_up is not None:
+            # A row looked up twice is updated twice, alike, which keeps every shape fixed.
+            rows, shares = self._rows.ravel(), self._looked_up.grad.flatten(0, 1)  # type: ignore[union-attr]
+            gradients.append(self._table_gradient.index_add_(0, rows, shares)[rows])
+            self._table_gradient.index_fill_(0, rows, 0)
+            norm = None if norm is None else norm + (gradients[1] * shares).sum()
+            for tensors, part in zip((weights, means, squares), parts, strict=True):
+                tensors.append(self._modules[part].table[rows])
+            steps.append(self._updates.clone())
+        if norm is not None:
+            clip = (self._settings.max_grad_norm / (norm.sqrt() + 1e-6)).clamp(max=1)
+            for gradient in gradients:
+                gradient.mul_(clip)
+        torch.set_flush_denormal(True)  # idle moments decay into denormal numbers, which are slow
+        adam(
+            weights, gradients, means, squares, [], steps,
+            fused=True, capturable=self._settings.cuda_graph, amsgrad=False, maximize=False,
+            lr=self._settings.learning_rate, beta1=0.9, beta2=0.999, eps=ADAM_EPSILON, weight_decay=0,
+        )  # fmt: skip
+        torch.set_flush_denormal(False)
+        self._gradient.zero_()
+        if self._looked_up is not None:
+            for tensors, part in zip((weights, means, squares), parts, strict=True):
+                self._modules[part].table[rows] = tensors[1]
+
+    def blend(self, follower: Network, rate: float) -> None:
+        module = self._modules[follower]
+        self._flat[follower].lerp_(self._flat["online"], rate)
+        for own, online in zip(module.buffers(), self._online.buffers(), strict=True):
+            own.lerp_(online, rate) if own.is_floating_point() else own.copy_(online)
+
+    def weights(self, part: str) -> Weights:
+        tensors = self._modules[part].state_dict()
+        return {name: np.array(self.device.get(t), order="C") for name, t in tensors.items()}
+
+    def load(self, part: str, weights: Weights) -> None:
+        tensors = {name: torch.from_numpy(values) for name, values in weights.items()}
+        self._modules[part].load_state_dict(tensors, strict=False)
+
+    def state(self) -> dict[str, Any]:
+        return {"updates": int(self._updates), "random": torch.get_rng_state().numpy()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._updates.fill_(state["updates"])
+        if "random" in state:  # the compiled engine has none
+            torch.set_rng_state(torch.from_numpy(state["random"]))
+
+    def _set_training(self, training: bool) -> None:
+        if self.architecture.factory:  # only the user's module can have dropout or batch norm
+            self._online.encoders.train(training)
+
+
+def _flatten(module: torch.nn.Module) -> Tensor:
+    parameters = list(module.parameters())
+    flat = parameters[0].new_zeros(sum(p.numel() for p in parameters))
+    offset = 0
+    for p in parameters:
+        p.data = flat.as_strided(p.shape, p.stride(), offset).copy_(p.detach())
+        offset += p.numel()
+    return flat
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Elsewhere it is emulated, and slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported()

@@ -1,0 +1,154 @@
+"""The Q-network as a torch module."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dqn_cli import usercode
+from dqn_cli.engines.architecture import Architecture
+from dqn_cli.envs.observations import Fields
+from dqn_cli.errors import InputError
+
+INPUT_LIMIT = 10.0
+NOISE_SCALE = 0.5
+
+
+class Linear(nn.Module):
+    """Fully connected, with factorised Gaussian noise if `noisy` (Fortunato et al. 2018)."""
+
+    def __init__(self, fan_in: int, width: int, noisy: bool) -> None:
+        super().__init__()
+        self.weight, self.bias = (
+            nn.Parameter(torch.zeros(width, fan_in)),
+            nn.Parameter(torch.zeros(width)),
+        )
+        self.noisy = noisy and fan_in > 0
+        if self.noisy:
+            self.weight_sigma = nn.Parameter(torch.full((width, fan_in), NOISE_SCALE / fan_in**0.5))
+            self.bias_sigma = nn.Parameter(torch.full((width,), NOISE_SCALE / fan_in**0.5))
+
+    def forward(self, x: Tensor, noise: bool) -> Tensor:
+        y = functional.linear(x, self.weight, self.bias)
+        if not (noise and self.noisy):
+            return y
+        draw = torch.randn(sum(self.weight.shape), device=x.device)
+        outer, inner = (draw.sign() * draw.abs().sqrt()).split(list(self.weight.shape))
+        return y + outer * functional.linear(x * inner, self.weight_sigma, self.bias_sigma)
+
+
+def convolutions(shape: tuple[int, ...]) -> nn.Module:
+    """The network of Mnih et al. 2015 where it fits, and 3×3 layers for smaller pictures."""
+    channels, *sides = shape
+    if min(sides) >= 36:
+        plan = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]
+        side = max(sides) // 8
+    else:
+        plan, side = [(16, 3, 1, 1)], max(sides)
+    while side > 16:  # keeps the first fully connected layer small
+        plan.append((min(64, 2 * plan[-1][0]), 3, 2, 1))
+        side //= 2
+    layers: list[nn.Module] = []
+    for width, kernel, stride, padding in plan:
+        layers += [nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU(inplace=True)]
+        channels = width
+    return nn.Sequential(*layers)
+
+
+class QNetwork(nn.Module):
+    shift: Tensor
+    scale: Tensor
+    table: Tensor  # not a parameter: the engine updates only the rows that were looked up
+    table_offsets: Tensor
+
+    def __init__(self, architecture: Architecture, seed: int = 0) -> None:
+        super().__init__()
+        a = self.architecture = architecture
+        shapes: dict[str, tuple[int, ...]] = dict(a.images)
+        if a.factory and not shapes:
+            if not a.numbers:
+                raise InputError(
+                    "Your own network needs a Box observation to read. Drop --network."
+                )
+            shapes = {"numbers": (a.numbers,)}
+        self.encoders = nn.ModuleDict()
+        features = 0 if "numbers" in shapes else a.numbers
+        for name, shape in shapes.items():
+            self.encoders[name], size = _encoder(a.factory, shape)
+            features += size
+        fan_ins = features, *a.hidden
+        self.layers = nn.ModuleList(
+            Linear(i, o, a.noisy) for i, o in zip(fan_ins, a.widths, strict=True)
+        )
+        weights = {k: torch.from_numpy(v) for k, v in a.initial_weights(features, seed).items()}
+        for name in ("shift", "scale", "table"):
+            self.register_buffer(name, weights[name])
+        self.register_buffer(
+            "table_offsets", torch.from_numpy(a.table_offsets).long(), persistent=False
+        )
+        self.load_state_dict(weights, strict=False)
+
+    def table_rows(self, inputs: Fields) -> Tensor:
+        return inputs["indices"].flatten(1) + self.table_offsets
+
+    def forward(
+        self,
+        inputs: Fields,
+        noise: bool = False,
+        looked_up: Tensor | None = None,
+        bfloat16: bool = False,
+    ) -> Tensor:
+        a = self.architecture
+        if a.lookups and looked_up is None:
+            looked_up = self.table[self.table_rows(inputs)]
+        if bfloat16:
+            with torch.autocast("cpu"):
+                x = self.layers[0](self._features(inputs, torch.bfloat16), noise).float()
+        else:
+            x = self.layers[0](self._features(inputs, torch.float32), noise)
+        if looked_up is not None:
+            x = x + looked_up.sum(1)
+        for layer in list(self.layers)[1:]:
+            x = functional.layer_norm(x, x.shape[1:]) if a.layer_norm else x
+            x = layer(x.relu(), noise)
+        x = x.unflatten(1, (a.actions + a.dueling, a.atoms))
+        if a.dueling:
+            advantages, value = x[:, :-1], x[:, -1:]
+            return value + advantages - advantages.mean(1, keepdim=True)
+        return x
+
+    def _features(self, inputs: Fields, pixel_type: torch.dtype) -> Tensor:
+        a, parts = self.architecture, []
+        for name, (channels, height, width) in a.images.items():
+            stack = inputs[name].reshape(
+                -1, a.frame_stack, height, width, channels // a.frame_stack
+            )
+            pixels = torch.cat(stack.unbind(1), dim=-1).permute(
+                0, 3, 1, 2
+            )  # channels last in memory
+            pixels = pixels.to(pixel_type) / a.brightest[name]
+            # The user's module may call view(), which needs the ordinary layout.
+            parts.append(
+                self.encoders[name](pixels.contiguous() if a.factory else pixels).flatten(1)
+            )
+        if a.numbers:
+            x = (inputs["numbers"].flatten(1).float() - self.shift) * self.scale
+            x = x.clamp(-INPUT_LIMIT, INPUT_LIMIT) if a.clip_inputs else x
+            parts.append(
+                self.encoders["numbers"](x).flatten(1) if "numbers" in self.encoders else x
+            )
+        if not parts:
+            return inputs["indices"].flatten(1)[:, :0].float()
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+def _encoder(factory: str | None, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+    """A module that turns inputs of `shape` into features, and how many it makes."""
+    make = usercode.load(factory) if factory else convolutions
+    try:
+        module = make(shape).eval()
+        return module, module(torch.zeros(2, *shape))[0].numel()
+    except Exception as error:
+        raise InputError(
+            f"{factory} must take an input shape, here {shape}, and return a torch module that maps "
+            f"a batch of such inputs to features.\n{usercode.blame(error, 'It')}"
+        ) from error

@@ -1,0 +1,1 @@
+"""Making environments, and encoding their observations, actions and masks."""

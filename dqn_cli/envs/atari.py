@@ -1,0 +1,97 @@
+"""Atari games on ale-py's threaded vector environment, preprocessed as by Mnih et al. 2015."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from dqn_cli.envs.group import Outcome
+from dqn_cli.envs.observations import Fields
+from dqn_cli.envs.source import Source
+from dqn_cli.errors import InputError, import_extra
+
+FRAME_SKIP = 4  # for every id, whatever it registers, so that nothing is skipped twice
+OPTIONS = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+
+
+def options(source: Source) -> dict[str, Any] | None:
+    """The vector environment's options, if the source is an Atari game seen as pixels."""
+    spec = source.spec()
+    if not spec or spec.entry_point != "ale_py.env:AtariEnv":
+        return None
+    if source.arguments.get("obs_type") == "ram":
+        return None
+    if unknown := sorted(source.arguments.keys() - OPTIONS):
+        raise InputError(
+            f"Atari takes no argument {unknown[0]}. It takes {', '.join(OPTIONS[1:])}."
+        )
+    given = {name: spec.kwargs[name] for name in OPTIONS} | source.arguments
+    if source.max_episode_steps:
+        given["max_num_frames_per_episode"] = FRAME_SKIP * source.max_episode_steps
+    return given
+
+
+class AtariGroup:
+    """All lanes always step, so lanes that are not asked for lose their place in the game."""
+
+    def __init__(self, options: dict[str, Any], size: int, threads: int) -> None:
+        from ale_py.vector_env import AtariVectorEnv
+
+        self.size = size
+        self.env = AtariVectorEnv(
+            num_envs=size,
+            num_threads=threads,
+            frameskip=FRAME_SKIP,
+            stack_num=1,
+            reward_clipping=False,
+            **options,
+        )
+        self._lives: np.ndarray = self.env.reset(seed=0)[1]["lives"]
+        self._lanes: list[int] | None = None
+
+    def reset(self, lanes: list[int], seeds: list[int]) -> Fields:
+        chosen = np.isin(np.arange(self.size), lanes)
+        frames, info = self.env.reset(seed=np.array(seeds), options={"reset_mask": chosen})
+        self._lives[lanes] = info["lives"][lanes]
+        return {"image0": frames[lanes, 0, ..., None]}
+
+    def send(self, lanes: list[int], actions: list[int]) -> None:
+        every_action = np.zeros(self.size, np.int64)
+        every_action[lanes] = actions
+        self._lanes = lanes
+        self.env.send(every_action)
+
+    def receive(self) -> Outcome:
+        lanes, self._lanes = self._lanes, None
+        frames, rewards, terminated, truncated, info = self.env.recv()
+        life_lost, self._lives = info["lives"] < self._lives, info["lives"].copy()
+        return Outcome(
+            {"image0": frames[lanes, 0, ..., None]},
+            rewards[lanes].astype(float).tolist(),
+            terminated[lanes].tolist(),
+            truncated[lanes].tolist(),
+            {row: {} for row in np.flatnonzero((terminated | truncated)[lanes]).tolist()},
+            life_lost[lanes].tolist(),
+        )
+
+    def close(self) -> None:
+        if self._lanes is not None:
+            self.receive()
+        self.env.close()
+
+
+class _FireOnReset(gym.Wrapper):
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**arguments)
+        meanings = self.env.get_wrapper_attr("get_action_meanings")()
+        if "FIRE" in meanings:
+            observation, *_, info = self.env.step(meanings.index("FIRE"))
+        return observation, info
+
+
+def make_single(source: Source, **extra: Any) -> gym.Env:
+    """One game with the same preprocessing, which unlike the vector environment can render."""
+    import_extra("cv2", "atari", "A single Atari game")
+    limit = source.max_episode_steps and FRAME_SKIP * source.max_episode_steps
+    env = Source(source.env, source.arguments, limit).make(frameskip=1, **extra)
+    return _FireOnReset(gym.wrappers.AtariPreprocessing(env, frame_skip=FRAME_SKIP))

@@ -1,0 +1,169 @@
+"""Encode observations of any nesting as a few arrays: the form of the replay and the network."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+from gymnasium import Space, spaces
+
+from dqn_cli.errors import BadStep, InputError
+
+log = logging.getLogger(__name__)
+
+Fields = dict[str, Any]
+"""Arrays with a row per observation: "numbers", "indices", "image0", "image1"... and "mask"."""
+
+LARGEST_GRID = 20  # a picture with no longer side learns faster as plain numbers
+
+
+class Field(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+class Leaf(msgspec.Struct, frozen=True):
+    """One array of an observation, and the keys that lead to it."""
+
+    path: tuple[str | int, ...]
+    kind: Literal["numbers", "indices", "image"]
+    shape: tuple[int, ...]
+    dtype: Literal["bool", "uint8", "int64", "float32"]
+    starts: tuple[int, ...] = ()  # of indices: each one's lowest value
+    sizes: tuple[int, ...] = ()  # and how many values it has
+    height_axis: int | None = None  # of pictures; the width follows it, the rest are channels
+    brightest: float = 1.0
+
+    @property
+    def name(self) -> str:
+        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        height, width = self.shape[self.height_axis :][:2]
+        return height, width, math.prod(self.shape) // (height * width)
+
+    def batch(self, observations: Sequence[Any]) -> np.ndarray:
+        try:
+            for key in self.path:
+                observations = [observation[key] for observation in observations]
+            return np.array(observations, self.dtype).reshape(len(observations), *self.shape)
+        except (LookupError, TypeError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"{self.name} does not fit its space, of shape {self.shape}: {error}"
+            ) from None
+
+
+class Observations(msgspec.Struct, frozen=True, dict=True):
+    leaves: tuple[Leaf, ...]
+
+    @classmethod
+    def of(cls, space: Space, network: str = "auto") -> "Observations":
+        leaves = tuple(_leaves(space, (), network))
+        if not leaves:
+            raise InputError(f"{space} holds nothing that a network can read. Use numbers.")
+        return cls(leaves)
+
+    def of_kind(self, kind: str) -> list[Leaf]:
+        return [leaf for leaf in self.leaves if leaf.kind == kind]
+
+    @cached_property
+    def members(self) -> dict[str, list[Leaf]]:
+        """The leaves that make up each field."""
+        members = {kind: self.of_kind(kind) for kind in ("numbers", "indices")}
+        members |= {f"image{i}": [leaf] for i, leaf in enumerate(self.of_kind("image"))}
+        return {name: leaves for name, leaves in members.items() if leaves}
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        return {
+            name: Field(
+                leaves[0].image_shape
+                if leaves[0].kind == "image"
+                else (sum(math.prod(leaf.shape) for leaf in leaves),),
+                np.dtype("int32")
+                if name == "indices"
+                else np.result_type(*(x.dtype for x in leaves)),
+            )
+            for name, leaves in self.members.items()
+        }
+
+    @cached_property
+    def categories(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each index: its lowest value, its number of values, and its first row of the table."""
+        starts = np.array([n for leaf in self.leaves for n in leaf.starts], np.int64)
+        sizes = np.array([n for leaf in self.leaves for n in leaf.sizes], np.int64)
+        return starts, sizes, np.cumsum(sizes) - sizes
+
+    def encode(self, observations: Sequence[Any]) -> Fields:
+        fields = {}
+        for name, leaves in self.members.items():
+            parts = [_arrange(leaf, leaf.batch(observations)) for leaf in leaves]
+            values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+            if name == "indices":
+                starts, sizes, first_rows = self.categories
+                values = values - starts
+                if np.count_nonzero(outside := values.view(np.uint64) >= sizes):
+                    raise BadStep(f"{_culprit(leaves, outside)} lies outside its space")
+                values = (values + first_rows).astype(np.int32)
+            elif values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
+                raise BadStep(f"{_culprit(leaves, ~np.isfinite(values))} is NaN or infinite")
+            fields[name] = values
+        return fields
+
+
+def _arrange(leaf: Leaf, values: np.ndarray) -> np.ndarray:
+    if leaf.kind != "image":
+        return values.reshape(len(values), -1)
+    height = 1 + (leaf.height_axis or 0)
+    return np.moveaxis(values, (height, height + 1), (1, 2)).reshape(-1, *leaf.image_shape)
+
+
+def _culprit(leaves: list[Leaf], wrong: np.ndarray) -> str:
+    column = int(np.argmax(wrong.reshape(len(wrong), -1).any(axis=0)))
+    for leaf in leaves:
+        if column < math.prod(leaf.shape):
+            break
+        column -= math.prod(leaf.shape)
+    return f"{leaf.name}[{column}]" if len(leaf.shape) == 1 else leaf.name
+
+
+def _leaves(space: Space, path: tuple[str | int, ...], network: str) -> Iterator[Leaf]:
+    match space:
+        case spaces.Dict():
+            for key in sorted(space.keys(), key=str):
+                yield from _leaves(space[key], (*path, key), network)
+        case spaces.Tuple():
+            for position, part in enumerate(space):
+                yield from _leaves(part, (*path, position), network)
+        case spaces.Discrete():
+            yield Leaf(path, "indices", (), "int64", (int(space.start),), (int(space.n),))
+        case spaces.MultiDiscrete():
+            starts, sizes = (tuple(a.ravel().tolist()) for a in (space.start, space.nvec))
+            yield Leaf(path, "indices", space.shape, "int64", starts, sizes)
+        case spaces.MultiBinary():
+            yield _box(spaces.Box(0, 1, space.shape, bool), path, network)  # type: ignore[arg-type]
+        case spaces.Box():
+            yield _box(space, path, network)
+        case _:
+            name = Leaf(path, "numbers", (), "bool").name
+            log.warning("Leaving out %s: a network cannot read %s.", name, type(space).__name__)
+
+
+def _box(space: spaces.Box, path: tuple[str | int, ...], network: str) -> Leaf:
+    shape = tuple(map(int, space.shape))
+    dtype: Any = str(space.dtype) if space.dtype in (bool, np.uint8) else "float32"
+    if len(shape) < 2 or 0 in shape:
+        return Leaf(path, "numbers", shape, dtype)
+    axis = max(range(len(shape) - 1), key=lambda i: shape[i] * shape[i + 1])
+    sides = shape[axis : axis + 2]
+    pixels = space.low.min() >= 0 and space.high.max() <= 255
+    if not (network == "conv" or (min(sides) >= 5 and (pixels or len(shape) > 2))):
+        return Leaf(path, "numbers", shape, dtype)
+    flat = network == "mlp" or (network == "auto" and max(sides) <= LARGEST_GRID)
+    bound = float(max(-float(space.low.min()), space.high.max()))
+    brightest = bound if 0 < bound <= 65_535 else 1.0
+    return Leaf(path, "numbers" if flat else "image", shape, dtype, (), (), axis, brightest)

@@ -1,0 +1,135 @@
+"""Step slow environments in worker processes, several to a process.
+
+A worker is this module run as a program, so the user's script needs no `__main__` guard. It has
+a session of its own, out of reach of Ctrl-C, and leaves when its pipe closes.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from dqn_cli.envs.group import LocalGroup, Outcome, Spaces
+from dqn_cli.envs.observations import Fields
+from dqn_cli.envs.source import Source
+from dqn_cli.errors import BadStep, InputError, RunError
+
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+
+
+class WorkerGroup:
+    """Lane i lives in worker i % workers, so that a few running lanes still spread out."""
+
+    def __init__(self, source: Source, spaces: Spaces, size: int, workers: int) -> None:
+        self.size = size
+        # An id that only this process has registered travels as its spec.
+        recipe = cloudpickle.dumps((source, source.spec(), spaces))
+        self._workers: list[Any] = [
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=True,
+            )
+            for _ in range(min(workers, size))
+        ]
+        self._asked: dict[int, list[int]] = {}
+        for number, worker in enumerate(self._workers):
+            _write(worker.stdin, (recipe, len(range(number, size, len(self._workers)))))
+
+    def reset(self, lanes: list[int], seeds: list[int]) -> Fields:
+        self._ask("reset", lanes, seeds)
+        answers, rows = self._answers()
+        return _merge(answers, np.argsort(rows))
+
+    def send(self, lanes: list[int], actions: list[int]) -> None:
+        self._ask("step", lanes, actions)
+
+    def receive(self) -> Outcome:
+        asked = self._asked
+        outcomes, rows = self._answers()
+        order = np.argsort(rows)
+        rewards, terminated, truncated = (
+            np.concatenate([outcome[i] for outcome in outcomes])[order].tolist() for i in (1, 2, 3)
+        )
+        endings = {
+            own_rows[row]: numbers
+            for own_rows, outcome in zip(asked.values(), outcomes, strict=True)
+            for row, numbers in outcome.endings.items()
+        }
+        observations = _merge([outcome.observations for outcome in outcomes], order)
+        return Outcome(observations, rewards, terminated, truncated, dict(sorted(endings.items())))
+
+    def close(self) -> None:
+        for worker in self._workers:
+            with contextlib.suppress(OSError):
+                worker.stdin.close()
+            worker.stdout.close()
+        for worker in self._workers:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.wait(timeout=2)
+            worker.kill()
+
+    def _ask(self, command: str, lanes: list[int], values: list[int]) -> None:
+        count = len(self._workers)
+        self._asked = {}
+        for row, lane in enumerate(lanes):
+            self._asked.setdefault(lane % count, []).append(row)
+        for number, rows in self._asked.items():
+            message = command, [lanes[r] // count for r in rows], [values[r] for r in rows]
+            _write(self._workers[number].stdin, message)
+
+    def _answers(self) -> tuple[list[Any], list[int]]:
+        try:
+            answers = [cloudpickle.load(self._workers[number].stdout) for number in self._asked]
+        except EOFError:
+            raise BadStep("a worker process died. With --workers 0 you may see why") from None
+        for answer in answers:
+            if isinstance(answer, Exception):
+                raise answer
+        return answers, [row for rows in self._asked.values() for row in rows]
+
+
+def _merge(parts: Sequence[Fields], order: np.ndarray) -> Fields:
+    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+
+
+def _write(pipe: Any, message: Any) -> None:
+    with contextlib.suppress(BrokenPipeError):  # the reader finds the other side gone
+        cloudpickle.dump(message, pipe)
+        pipe.flush()
+
+
+def _serve() -> None:
+    import gymnasium as gym
+
+    requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)  # what the environment prints must not enter the pipe
+    recipe, size = cloudpickle.load(requests)
+    source, spec, spaces = cloudpickle.loads(recipe)
+    if spec and ":" not in source.env:
+        gym.registry.setdefault(spec.id, spec)
+    group = None
+    with contextlib.suppress(EOFError):
+        while True:
+            command, lanes, values = cloudpickle.load(requests)
+            try:
+                group = group or LocalGroup([source.make() for _ in range(size)], spaces)
+                if command == "step":
+                    group.send(lanes, values)
+                answer: Any = group.receive() if command == "step" else group.reset(lanes, values)
+            except (InputError, RunError) as error:
+                answer = error
+            _write(answers, answer)
+    if group:
+        group.close()
+
+
+if __name__ == "__main__":
+    _serve()
