@@ -1,0 +1,1 @@
+"""The learner, its TD rules, exploration and replay."""

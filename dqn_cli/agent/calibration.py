@@ -1,0 +1,148 @@
+"""Fit the scales of the inputs and outputs to the replay, so that no task needs them tuned."""
+
+from typing import Any
+
+import numpy as np
+
+from dqn_cli.agent.heads import Categorical
+from dqn_cli.agent.q_function import QFunction
+from dqn_cli.agent.replay import ReplayBuffer
+from dqn_cli.engines.base import NETWORKS
+from dqn_cli.settings import Settings
+
+GROWTH = 1.25  # calibrate again when the run has grown by this factor
+SAMPLE = 4096
+REWARDS_PER_UNIT = 3
+UNIT_TOLERANCE = 4
+
+
+def standardisation(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shift and the scale of each column. A rarely lit column is not blown up."""
+    shift = numbers.mean(axis=0, dtype=np.float64)
+    deviations = numbers - shift
+    spread = np.maximum(deviations.std(axis=0), abs(deviations).max(axis=0) / 5)
+    spread = np.where(spread > 1e-30, spread, np.where(abs(shift) > 1e-30, abs(shift), 1))
+    return shift.astype(np.float32), (1 / spread).astype(np.float32)
+
+
+def value_unit(rewards: np.ndarray) -> float | None:
+    """A few typical rewards, or None if there has been none."""
+    sizes = abs(rewards[rewards != 0])
+    return (
+        REWARDS_PER_UNIT * float(max(np.median(sizes), sizes.max() / 100)) if len(sizes) else None
+    )
+
+
+def return_range(
+    returns: np.ndarray, discounts: np.ndarray, rewards: np.ndarray
+) -> tuple[float, float]:
+    """Bounds for most returns and all rewards. An unfinished window is taken to repeat for ever."""
+    low, high = np.quantile(returns / np.maximum(1 - discounts, 1e-3), [0.02, 0.98])
+    return float(min(low, rewards.min(), 0)), float(max(high, rewards.max(), 0))
+
+
+class Calibration:
+    def __init__(self, q: QFunction, replay: ReplayBuffer, settings: Settings) -> None:
+        self._q, self._replay, self._settings = q, replay, settings
+        self._due = 0.0
+        self._searched = 0  # how far the replay has been searched for a first reward
+        self.rewarded = False  # whether the outputs are on a scale that came from rewards
+        self.fit_inputs = settings.normalize_observations
+        self.inverse_unit = q.engine.device.put(np.ones(1, np.float32))
+
+    def refresh(self, steps: int) -> None:
+        if steps < self._due and (self.rewarded or not self._new_reward()):
+            return
+        self._due = steps * GROWTH
+        numbers = self._replay.observations.get("numbers")
+        if self.fit_inputs and numbers is not None:
+            self._standardise(numbers)
+        rewards = self._replay.steps["reward"][: len(self._replay)]
+        if (unit := value_unit(rewards)) is None:
+            return
+        if isinstance(self._q.head, Categorical):
+            if self._settings.v_min is None:
+                self._widen_support(self._q.head, rewards)
+        elif self._settings.scale_values:
+            self._change_unit(unit)
+        self.rewarded = True
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "due": self._due,
+            "rewarded": self.rewarded,
+            "fit_inputs": self.fit_inputs,
+        } | self._q.state()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._due, self.rewarded, self.fit_inputs = (
+            state["due"],
+            state["rewarded"],
+            state["fit_inputs"],
+        )
+        self._q.restore(state)
+        self.inverse_unit[:] = 1 / self._q.unit
+
+    def _new_reward(self) -> bool:
+        replay, start = self._replay, self._searched
+        self._searched = replay.written
+        slots = np.arange(max(start, replay.written - replay.capacity), replay.written)
+        return bool(replay.steps["reward"][slots % replay.capacity].any())
+
+    def _standardise(self, numbers: Any) -> None:
+        engine, filled = self._q.engine, len(self._replay)
+        rows = np.random.default_rng(self._replay.written).integers(filled, size=SAMPLE)
+        sample = engine.device.get(engine.device.take(numbers, engine.device.put(rows)))
+        if sample.dtype != bool:
+            shift, scale = (np.tile(x, self._settings.frame_stack) for x in standardisation(sample))
+            for network in NETWORKS:
+                engine.load(network, {"shift": shift, "scale": scale})
+
+    def _change_unit(self, unit: float) -> None:
+        """Rescale the last layer too, so that what was learnt keeps its value (van Hasselt et al. 2016)."""
+        ratio = self._q.unit / unit
+        if self.rewarded:
+            if 1 / UNIT_TOLERANCE < ratio < UNIT_TOLERANCE:
+                return
+            self._edit_last_layer(lambda name, values: values * np.float32(ratio))
+        self._q.unit = unit
+        self.inverse_unit[:] = 1 / unit
+
+    def _widen_support(self, head: Categorical, rewards: np.ndarray) -> None:
+        horizon = int(3 / max(1 - self._settings.gamma, 1e-3))
+        windows = self._replay.long_windows(SAMPLE, horizon)
+        low, high = return_range(windows["returns"], windows["discounts"], rewards)
+        old_low, old_high = head.bounds if self.rewarded else (0.0, 0.0)
+        if old_low <= low and high <= old_high:
+            return
+        head.place(
+            1.25 * low if low < old_low else old_low, 1.25 * high if high > old_high else old_high
+        )
+        if self.rewarded:
+            # Each new atom starts as the nearest old one, and is unlikely if it lies outside.
+            atoms = self._settings.atoms
+            position = (
+                (np.linspace(*head.bounds, atoms) - old_low) / (old_high - old_low) * (atoms - 1)
+            )
+            nearest = position.round().clip(0, atoms - 1).astype(int)
+            penalty = np.where(abs(position - nearest) > 1, 3, 0).astype(np.float32)
+
+            def remap(name: str, values: np.ndarray) -> np.ndarray:
+                moved = values.reshape(-1, atoms, *values.shape[1:])[:, nearest]
+                return (moved - penalty if name == "bias" else moved).reshape(values.shape)
+
+            self._edit_last_layer(remap)
+
+    def _edit_last_layer(self, edit: Any) -> None:
+        engine = self._q.engine
+        prefix = f"layers.{len(engine.architecture.hidden)}."
+        for network in NETWORKS:
+            weights = engine.weights(network)
+            edited = {
+                k: edit(k.removeprefix(prefix), v)
+                for k, v in weights.items()
+                if k.startswith(prefix)
+            }
+            if not engine.architecture.hidden:  # the table then feeds the outputs
+                edited["table"] = edit("table", weights["table"].T).T
+            engine.load(network, edited)

@@ -1,0 +1,79 @@
+"""ε-greedy exploration, with a ladder of ε (Horgan et al. 2018) and held actions (Dabney et al. 2021)."""
+
+import itertools
+import random
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from dqn_cli.settings import Settings
+
+LOWEST_RUNG = 1e-3  # a geometric ladder cannot start from 0
+RUNG_CHANGE = 1e-3  # the chance a step, so that an endless episode does not keep one ε
+
+
+class Explorer:
+    """Lane i of n draws each episode's ε from the i-th n-th of a geometric ladder."""
+
+    def __init__(self, settings: Settings, actions: int) -> None:
+        self._settings, self._actions = settings, range(actions)
+        self._random = random.Random(settings.seed)
+        self._holds = range(1, settings.exploration_hold + 1)
+        self._hold_odds = list(itertools.accumulate(n**-2.0 for n in self._holds))  # Zipf
+        self._final_eps = [settings.exploration_final_eps] * settings.n_envs
+        self._held = [0] * settings.n_envs
+        self._steps_held = [0] * settings.n_envs
+        self.restart(range(settings.n_envs))
+
+    def epsilon(self, steps: int) -> float:
+        """The mean over the environments."""
+        decay = self._decay(steps)
+        return decay + (1 - decay) * sum(self._final_eps) / len(self._final_eps)
+
+    def act(self, greedy: list[int], legal: np.ndarray | None, steps: int) -> list[int]:
+        decay, chance, actions = self._decay(steps), self._random.random, greedy.copy()
+        for lane, final_eps in enumerate(self._final_eps):
+            if self._steps_held[lane] and (legal is None or legal[lane, self._held[lane]]):
+                self._steps_held[lane] -= 1
+                actions[lane] = self._held[lane]
+            elif (draw := chance()) < decay + (1 - decay) * final_eps:
+                choices = self._actions if legal is None else legal[lane].nonzero()[0].tolist()
+                actions[lane] = self._held[lane] = self._random.choice(choices)
+                self._steps_held[lane] = (
+                    self._random.choices(self._holds, cum_weights=self._hold_odds)[0] - 1
+                )
+            elif draw > 1 - RUNG_CHANGE:
+                self.restart([lane])
+        return actions
+
+    def restart(self, lanes: Iterable[int]) -> None:
+        """These lanes begin a new episode."""
+        low = max(self._settings.exploration_final_eps, LOWEST_RUNG)
+        high = self._settings.exploration_top_eps
+        for lane in lanes:
+            self._steps_held[lane] = 0
+            if high > low:
+                height = (lane + self._random.random()) / len(self._final_eps)
+                self._final_eps[lane] = low * (high / low) ** height
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "random": np.array(self._random.getstate()[1], np.uint32),
+            "final_eps": self._final_eps.copy(),
+            "held": self._held.copy(),
+            "steps_held": self._steps_held.copy(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._random.setstate((random.Random.VERSION, tuple(state["random"].tolist()), None))
+        self._final_eps, self._held, self._steps_held = (
+            state["final_eps"],
+            state["held"],
+            state["steps_held"],
+        )
+
+    def _decay(self, steps: int) -> float:
+        """1 through the warm-up, then falling in a straight line to 0."""
+        passed = (steps - self._settings.learning_starts) / self._settings.exploration_steps
+        return 1.0 if passed < 0 else max(0.0, 1 - passed)

@@ -1,0 +1,130 @@
+"""Show a run as it goes: a live panel in a terminal, and plain lines anywhere else."""
+
+import contextlib
+import datetime
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dqn_cli.cli.output import is_terminal, printable, say
+from dqn_cli.envs.observations import Leaf
+from dqn_cli.training.reports import Progress
+
+BARS = " ▁▂▃▄▅▆▇█"
+CURVE_HEIGHT, CURVE_WIDTH = 5, 60
+
+
+def curve(values: list[float], low: float, high: float, width: int) -> list[str]:
+    """A bar chart in text, top line first."""
+    heights = (np.array(values) - low) / ((high - low) or 1) * (8 * CURVE_HEIGHT - 1) + 1
+    lines = range(CURVE_HEIGHT - 1, -1, -1)
+    return [
+        "".join(BARS[int(np.clip(h - 8 * line, 0, 8))] for h in heights).ljust(width)
+        for line in lines
+    ]
+
+
+def _returns(progress: Progress) -> list[tuple[float, float]]:
+    return [(row["step"], row["eval/return"]) for row in progress.rows if "eval/return" in row]
+
+
+def _describe(leaf: Leaf) -> str:
+    if leaf.kind == "image":
+        return "a {}×{} image, {} channel(s) (height × width, from shape {})".format(
+            *leaf.image_shape, leaf.shape
+        )
+    if leaf.height_axis is not None:
+        return "a {}×{} grid, {} channel(s), read as numbers".format(*leaf.image_shape)
+    count = int(np.prod(leaf.shape))
+    return f"{count} {'number' if leaf.kind == 'numbers' else 'discrete value'}{'s' * (count > 1)}"
+
+
+class Lines:
+    def __init__(self) -> None:
+        self.latest: Progress | None = None
+        self._first: Progress | None = None
+        self._next_line = 0.0
+
+    def show(self, progress: Progress) -> None:
+        if self._first is None:
+            self._first, self._next_line = progress, progress.seconds + 1
+            self._introduce(progress)
+        self.latest = progress
+        self._draw(progress)
+
+    def close(self) -> None:
+        pass
+
+    def _introduce(self, progress: Progress) -> None:
+        s, spaces = progress.settings, progress.spaces
+        leaves = spaces.observations.leaves
+        seen = ", ".join(map(_describe, leaves[:4])) + ", …" * (len(leaves) > 4)
+        stacked = f", last {s.frame_stack} stacked" * (s.frame_stack > 1)
+        masks = f", masked by {spaces.mask_from}" * bool(spaces.mask_from)
+        workers = f" on {progress.workers} workers" * (progress.workers > 0)
+        say(f"{s.env}: {seen}{stacked} → {spaces.actions.count} actions{masks}", bold=True)
+        say(
+            f"{s.preset or 'default'} recipe, {s.engine} engine on {s.device}, {s.n_envs} environment{'s' * (s.n_envs > 1)}{workers}, seed {s.seed}"
+        )
+        say(f"{'Resuming' if progress.steps else 'Writing to'} {progress.run_dir}")
+
+    def _status(self, progress: Progress) -> str:
+        first, total = self._first or progress, progress.settings.steps
+        speed = (progress.steps - first.steps) / max(progress.seconds - first.seconds, 1e-3)
+        parts = [f"{progress.steps:,}{f' of {total:,}' if total else ''} steps", f"{speed:,.0f}/s"]
+        parts.append(str(datetime.timedelta(seconds=int(progress.seconds))))
+        if total and speed and progress.steps < total:
+            parts.append(
+                f"{datetime.timedelta(seconds=int((total - progress.steps) / speed))} left"
+            )
+        if returns := _returns(progress):
+            parts.append(f"greedy return {returns[-1][1]:,.4g}")
+        if progress.goal is not None:
+            parts.append(f"goal {progress.goal:g}")
+        return "  ·  ".join(parts)
+
+    def _draw(self, progress: Progress) -> None:
+        if progress.seconds >= self._next_line:
+            self._next_line = progress.seconds + min(max(1, progress.seconds / 4), 60)
+            say(self._status(progress))
+
+
+class Panel(Lines):
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.live import Live
+
+        super().__init__()
+        self._live = Live(console=Console(stderr=True), auto_refresh=False)
+
+    def close(self) -> None:
+        self._live.stop()
+
+    def _draw(self, progress: Progress) -> None:
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.text import Text
+
+        width = max(10, min(CURVE_WIDTH, self._live.console.width - 12))
+        parts: list[Any] = [Text()]
+        if returns := _returns(progress):
+            steps, values = zip(*returns, strict=True)
+            scale = [*values, *([] if progress.goal is None else [progress.goal])]
+            columns = np.interp(np.linspace(steps[0], steps[-1], width), steps, values).tolist()
+            labels = [f"{max(scale):,.4g}", *[""] * (CURVE_HEIGHT - 2), f"{min(scale):,.4g}"]
+            for label, line in zip(
+                labels, curve(columns, min(scale), max(scale), width), strict=True
+            ):
+                parts.append(Text.assemble((f"{label:>9} ", "dim"), (line, "cyan")))
+        if total := progress.settings.steps:
+            parts += [ProgressBar(total, progress.steps, width + 10), Text()]
+        parts.append(Text(printable(self._status(progress))))
+        self._live.start()
+        self._live.update(Group(*parts), refresh=True)
+
+
+@contextlib.contextmanager
+def display() -> Iterator[Lines]:
+    with contextlib.closing(Panel() if is_terminal() else Lines()) as screen:
+        yield screen

@@ -1,0 +1,85 @@
+"""dqn eval"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dqn_cli import config
+from dqn_cli.cli.options import CheckpointOption, EnvArgOption, NetworkOption
+from dqn_cli.cli.output import JsonFlag, say
+
+if TYPE_CHECKING:
+    from dqn_cli.evaluate import Evaluation
+
+
+def evaluate(
+    checkpoint: CheckpointOption,
+    env: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ENV", help="The environment, if it is your own code or not the one trained on."
+        ),
+    ] = None,
+    env_arg: EnvArgOption = None,
+    network: NetworkOption = None,
+    episodes: Annotated[int, typer.Option(metavar="N", help="How many episodes to play.")] = 100,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Which episodes. Training never sees them.")
+    ] = 0,
+    max_steps: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Cut episodes here. Unset: the environment's own limit, or 10,000.",
+        ),
+    ] = None,
+    n_envs: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=4096,
+            metavar="N",
+            help="Episodes to play at once. It changes only the speed.",
+        ),
+    ] = None,
+    device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or mps.")] = "cpu",
+    as_json: JsonFlag = False,
+) -> "Evaluation":
+    """Play greedy episodes with a checkpoint, and report the mean return with its interval."""
+    from dqn_cli.evaluate import evaluate
+    from dqn_cli.policy import load
+
+    policy = load(checkpoint, network=network, device=device)
+    env_args = config.parse_pairs(env_arg or [])
+    result = evaluate(
+        policy,
+        env,
+        episodes=episodes,
+        seed=seed,
+        env_args=env_args,
+        max_steps=max_steps,
+        n_envs=n_envs,
+    )
+    _sum_up(result)
+    return result
+
+
+def _sum_up(result: "Evaluation") -> None:
+    count = len(result.returns)
+    say(f"Mean return {result.mean:,.5g} over {count:,} episode{'s' * (count > 1)}", bold=True)
+    lines = {
+        "95% interval": result.ci95 and "{:,.5g} to {:,.5g}".format(*result.ci95),
+        "spread": f"std {result.std:,.3g}, from {min(result.returns):,.5g} to {max(result.returns):,.5g}",
+        "mean length": f"{result.mean_length:,.1f} steps",
+        "threshold": result.threshold is not None
+        and f"{result.threshold:g}, {'reached' if result.mean >= result.threshold else 'not reached'}",
+        "cut short": result.capped
+        and f"{result.capped} episodes, at {result.step_cap:,} steps (--max-steps)",
+    }
+    for label, text in [
+        *lines.items(),
+        *((name, f"{value:,.4g}") for name, value in result.info.items()),
+    ]:
+        if text:
+            say(f"  {label:<13} {text}")

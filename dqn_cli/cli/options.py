@@ -1,0 +1,85 @@
+"""Make a flag of every setting, and the options that several commands share."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from dqn_cli import config
+
+CheckpointOption = Annotated[
+    str, typer.Option(metavar="FILE_OR_RUN", help="A checkpoint, or a run for its best one.")
+]
+NetworkOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE.py:NAME", help="Your own network, if it was trained with one."),
+]
+EnvArgOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="A keyword argument for the environment."),
+]
+
+METAVARS = {
+    "env": "ENV",
+    "preset": "NAME",
+    "hidden": "N,N",
+    "init_from": "PATH",
+    "until_return": "R",
+}
+
+
+def flag(name: str) -> str:
+    """The flag of a setting. One that holds a dict is given a pair at a time."""
+    return "--" + name.replace("_", "-").replace("env-args", "env-arg")
+
+
+def shown_default(name: str) -> str | None:
+    default = config.FIELDS[name].default
+    if isinstance(default, tuple):
+        return ",".join(map(str, default))
+    if isinstance(default, bool):
+        return "on" if default else "off"
+    return None if default in (None, "", msgspec.NODEFAULT) else str(default)
+
+
+def with_settings(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command that takes **settings a flag for each. `given_settings` reads them."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
+    flags = [_parameter(name) for name in config.FIELDS]
+    command.__signature__ = inspect.Signature([*flags, *own])  # type: ignore[attr-defined]
+    command.__annotations__ = {p.name: p.annotation for p in (*flags, *own)}
+    return command
+
+
+def given_settings(options: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: config.parse_pairs(value) if isinstance(value, list) else value
+        for name, value in options.items()
+        if value is not None
+    }
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    about, kind = config.about(name), type(config.type_of(name)).__name__
+    names, default = flag(name), shown_default(name)
+    metavar: str | None = METAVARS.get(name) or {"IntType": "N", "FloatType": "X"}.get(kind, "NAME")
+    value_type: Any = (
+        str  # read by `config`, so that a flag means what the same text in a file does
+    )
+    if kind == "BoolType":
+        names, metavar, value_type = f"{names}/--no-{names[2:]}", None, bool
+    elif kind == "DictType":
+        metavar, value_type = "KEY=VALUE", list[str]
+    text = about.description
+    if kind == "LiteralType":
+        text += f" ({', '.join(config.type_of(name).values)})"
+    text += f" Default: {default}." if default else ""
+    option = typer.Option(
+        names, help=text, metavar=metavar, rich_help_panel=about.title, show_default=False
+    )
+    annotation = Annotated[value_type | None, option]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )

@@ -1,0 +1,132 @@
+"""A trained policy: raw observations in, actions that the environment accepts out."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from msgspec.structs import replace
+
+from dqn_cli import config, engines, usercode
+from dqn_cli.agent.bootstrap import masked
+from dqn_cli.agent.q_function import QFunction
+from dqn_cli.engines.architecture import Architecture
+from dqn_cli.engines.base import Engine
+from dqn_cli.envs import atari, frames
+from dqn_cli.envs.observations import Fields
+from dqn_cli.envs.source import EnvLike, Source
+from dqn_cli.errors import BadStep, InputError, RunError
+from dqn_cli.storage import checkpoint
+from dqn_cli.storage.checkpoint import Checkpoint
+
+
+def load(
+    path: str | Path, *, network: str | None = None, device: str = "cpu", engine: str = "auto"
+) -> "Policy":
+    """Open a checkpoint, or a run's best one. A network of your own must be named again."""
+    saved = checkpoint.load(path)
+    try:
+        return Policy(saved, network=network, device=device, engine=engine)
+    except (InputError, RunError):
+        raise
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        raise InputError(
+            f"{path} is damaged: its description makes no network ({error})."
+        ) from None
+
+
+def refuse_misfit(saved: Checkpoint, engine: Engine, way_out: str) -> None:
+    found, wanted = (
+        {k: v.shape for k, v in w.items()} for w in (saved.weights, engine.weights("online"))
+    )
+    for name in sorted(found.keys() | wanted.keys()):
+        if found.get(name) != wanted.get(name):
+            raise InputError(
+                f"The checkpoint's weights do not fit: {name} has the shape {found.get(name)}, "
+                f"and the network needs {wanted.get(name)}. {way_out}"
+            )
+
+
+class Policy:
+    """With a frame stack, `act` remembers what it has seen: call `reset` at each episode's start."""
+
+    def __init__(
+        self,
+        saved: Checkpoint,
+        *,
+        network: str | None = None,
+        device: str = "cpu",
+        engine: str = "auto",
+    ) -> None:
+        about = saved.about
+        self.spaces, self.steps = about.spaces, about.steps
+        network = usercode.require_named(about.settings.network, network, "--network")
+        hardware = config.checked({"device": device, "engine": engine})
+        settings = replace(
+            about.settings, network=network, batch_size=1, threads=1, cuda_graph=False, **hardware
+        )
+        architecture = Architecture.of(self.spaces, settings)
+        self.settings = engines.choose(architecture, settings)
+        self.q = QFunction(engines.build(architecture, self.settings), self.settings)
+        refuse_misfit(saved, self.q.engine, "Is this the network that it was trained with?")
+        self.q.engine.load("online", saved.weights)
+        self.q.restore({"unit": about.unit, "support": about.support})
+        self._decode = self.spaces.actions.decoder()
+        self._history: Fields | None = None
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """The expected discounted return of each action, in the environment's reward units."""
+        return self.q.values("online", self._stack(observation))[0] * self.q.unit
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The best legal action. A mask inside a Dict observation is found by itself."""
+        self._history = self._stack(observation)
+        values = self.q.values("online", self._history)[0]
+        if mask is None and self.spaces.mask_from == "observation":
+            mask = observation["action_mask"]
+        if mask is not None:
+            legal = self.spaces.actions.legal(mask)
+            if not legal.any():
+                raise InputError("The action mask allows no action.")
+            values = masked(np, values, legal)
+        return self._decode(int(values.argmax()))
+
+    def reset(self) -> None:
+        self._history = None
+
+    def greedy(self, stacks: Fields) -> list[int]:
+        """Action numbers for a batch of encoded frame stacks."""
+        return self.q.greedy("online", stacks)
+
+    def source(self, env: EnvLike | None = None, env_args: dict[str, Any] | None = None) -> Source:
+        """The environment to evaluate on. One that is the user's own code must be named again."""
+        s = self.settings
+        env = env if env is not None else usercode.require_named(s.env, None, "--env")
+        # Arguments belong to their environment, which may have moved to another folder.
+        same = (
+            not isinstance(env, str)
+            or env.rpartition(":")[2] == s.env.rpartition(":")[2]
+            or s.env.startswith("<")
+        )
+        stored = s.env_args | s.eval_env_args if same else {}
+        return Source(env, stored | (env_args or {}), s.max_episode_steps)
+
+    def make_env(self, env: EnvLike | None = None, **arguments: Any) -> gym.Env:
+        """One environment whose observations this policy takes, with Atari's preprocessing."""
+        source = self.source(env, arguments)
+        pixels = atari.options(self.source(env))
+        return atari.make_single(source) if pixels else source.make()
+
+    def _stack(self, observation: Any) -> Fields:
+        depth, leaves = self.settings.frame_stack, self.spaces.observations.leaves
+        if depth > 1 and not leaves[0].path and np.shape(observation) == (depth, *leaves[0].shape):
+            return {name: values[None] for name, values in self._encode(observation).items()}
+        fields = self._encode([observation])
+        return frames.push(self._history, fields) if self._history else frames.start(fields, depth)
+
+    def _encode(self, observations: Sequence[Any]) -> Fields:
+        try:
+            return self.spaces.observations.encode(observations)
+        except BadStep as error:
+            raise InputError(f"{error}.") from None

@@ -1,0 +1,98 @@
+"""A run's folder: claimed by one process at a time, and never overwritten by another run."""
+
+import itertools
+import json
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from dqn_cli import config
+from dqn_cli.errors import InputError
+from dqn_cli.files import write_atomically
+from dqn_cli.settings import Settings
+from dqn_cli.storage.snapshot import Snapshots
+
+CONFIG, SUMMARY, LOCK = "config.yaml", "run.json", ".lock"
+
+
+def is_run(path: Path) -> bool:
+    return (path / CONFIG).is_file()
+
+
+def read_summary(path: Path) -> dict[str, Any]:
+    """Versions and device, and under "result" how the run ended, once it has."""
+    try:
+        return json.loads((path / SUMMARY).read_bytes())
+    except (OSError, ValueError):
+        return {}
+
+
+def refuse_if_taken(path: Path) -> None:
+    if is_run(path):
+        raise InputError(
+            f"{path} already holds a run. Choose another --run-dir, or use --resume {path}"
+        )
+    if path.is_file() or any(not file.name.startswith(".") for file in path.glob("*")):
+        raise InputError(f"{path} is not an empty folder. Choose another --run-dir.")
+
+
+def new_folder(parent: Path, env: str) -> Path:
+    """A folder named after the environment and the time, which no other process has got."""
+    label = re.sub(r"[^\w.-]+", "_", env.rpartition(":")[2]).strip("_.-")[:60]
+    name = f"{label}_{time.strftime('%Y%m%d-%H%M%S')}"
+    parent.mkdir(parents=True, exist_ok=True)
+    for attempt in itertools.count(1):
+        path = parent / (name if attempt == 1 else f"{name}_{attempt}")
+        try:
+            path.mkdir()
+            break
+        except FileExistsError:
+            continue
+    return path
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.snapshots = Snapshots(path / "resume")
+        # The operating system frees the lock when its process dies, however that happens.
+        self._lock = filelock.FileLock(path / LOCK, blocking=False)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"{path} is in use by another dqn process. Stop that one first."
+            ) from None
+        for leftover in path.glob(".*.tmp"):
+            leftover.unlink()
+
+    @classmethod
+    def create(cls, path: Path | None, env: str) -> "RunFolder":
+        try:
+            path = path or new_folder(Path("runs"), env)
+            path.mkdir(parents=True, exist_ok=True)
+            folder = cls(path)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {error.filename}: {error.strerror}. Choose another --run-dir."
+            ) from error
+        refuse_if_taken(path)
+        return folder
+
+    @classmethod
+    def reopen(cls, path: Path) -> "RunFolder":
+        if not is_run(path):
+            raise InputError(f"{path} is not a run: it has no {CONFIG}. Give the run's folder.")
+        return cls(path)
+
+    def write_config(self, settings: Settings) -> None:
+        write_atomically(self.path / CONFIG, config.to_yaml(settings).encode())
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_atomically(self.path / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
+
+    def close(self) -> None:
+        self._lock.release()

@@ -1,0 +1,1 @@
+"""All that surrounds the loop: setting up, evaluating, logging, saving and stopping."""

@@ -1,0 +1,47 @@
+"""Defaults that depend on the kind of observation. They are sizes, never a choice of algorithm."""
+
+from typing import Any
+
+from dqn_cli.agent.replay import slot_bytes
+from dqn_cli.envs.task import Task
+from dqn_cli.settings import Settings
+
+REPLAY_BYTES = 2_200_000_000  # the most that a replay takes unless it is asked to
+
+GRID = {
+    "hidden": (256, 128),
+    "learning_rate": 5e-4,
+    "learning_starts": 5000,
+    "target_update_interval": 1000,
+    "exploration_steps": 50_000,
+    "average_steps": 4000,
+    "patience": 500_000,
+}
+IMAGE = {
+    "hidden": (512,),
+    "learning_rate": 2.5e-4,
+    "batch_size": 32,
+    "buffer_size": 300_000,
+    "learning_starts": 5000,
+    "target_update_interval": 1000,
+    "exploration_steps": 50_000,
+    "exploration_top_eps": 0.2,
+    "priority_beta_steps": 2_000_000,
+    "average_steps": 4000,
+    "patience": 1_000_000,
+}
+ATARI = {"frame_stack": 4, "clip_rewards": True, "life_loss_ends": True}
+
+
+def for_task(task: Task) -> dict[str, Any]:
+    observations = task.spaces.observations
+    defaults: dict[str, Any] = {}
+    if observations.of_kind("image"):
+        defaults |= IMAGE | (ATARI if task.atari else {})
+    elif any(leaf.height_axis is not None for leaf in observations.leaves):
+        defaults |= GRID
+    elif (rows := int(observations.categories[1].sum())) > 4 * Settings().average_steps:
+        defaults["average_steps"] = rows // 4  # each averaging passes over the whole table
+    fits = REPLAY_BYTES // slot_bytes(task.spaces.fields)
+    defaults["buffer_size"] = min(defaults.get("buffer_size", Settings().buffer_size), fits)
+    return defaults
