@@ -1,4 +1,4 @@
-"""Every setting, declared once. Flags, YAML keys, keywords and the reference page come from here."""
+"""Every setting, declared once. Flags, YAML keys, keywords and the docs come from here."""
 
 from typing import Annotated, Any, Literal
 
@@ -158,7 +158,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     engine: Annotated[Literal["auto", "compiled", "torch"], about(HARDWARE,
         "compiled runs fully connected networks on the CPU; torch runs everything.")] = "auto"
     workers: Annotated[Annotated[int, Meta(ge=0, le=1024)] | None, about(HARDWARE,
-        "Processes (threads, for Atari) that step environments. Unset: some, if a step is slow.")] = None
+        "Processes (threads, for Atari) that step environments. Unset: some, if a step is "
+        "slow.")] = None
     threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, about(HARDWARE,
         "Threads of the torch engine. Unset: 1, or up to 8 for images.")] = None
     cuda_graph: Annotated[bool, about(HARDWARE,

@@ -36,7 +36,7 @@ def greedy(xp: Any, beliefs: Array, values: Array, legal: Array | None) -> Array
 def soft(
     xp: Any, beliefs: Array, values: Array, legal: Array | None, temperature: float
 ) -> tuple[Array, Array]:
-    """The mean belief under the softmax policy, and its entropy bonus (Vieillard et al. 2020, eq. 1)."""
+    """The mean belief under the softmax policy, and its entropy bonus (Vieillard et al. 2020)."""
     log_policy = log_softmax(xp, masked(xp, values, legal) / temperature).clip(-1e4, 0)
     policy = xp.exp(log_policy)
     entropy = -(policy * log_policy).sum(axis=1)
@@ -46,6 +46,6 @@ def soft(
 def munchausen_bonus(
     xp: Any, values: Array, legal: Array | None, actions: Array, temperature: float
 ) -> Array:
-    """α τ ln π(a|s), clipped below at -α, to add to the reward (their eq. 2)."""
+    """α τ ln π(a|s), clipped below at -α, to add to the reward."""
     log_policy = log_softmax(xp, masked(xp, values, legal) / temperature)
     return MUNCHAUSEN_ALPHA * (temperature * pick(xp, log_policy, actions)).clip(-1, 0)

@@ -99,7 +99,7 @@ class Calibration:
                 engine.load(network, {"shift": shift, "scale": scale})
 
     def _change_unit(self, unit: float) -> None:
-        """Rescale the last layer too, so that what was learnt keeps its value (van Hasselt et al. 2016)."""
+        """Rescale the last layer too, so that what was learnt keeps its value, as in PopArt."""
         ratio = self._q.unit / unit
         if self.rewarded:
             if 1 / UNIT_TOLERANCE < ratio < UNIT_TOLERANCE:

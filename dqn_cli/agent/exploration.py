@@ -1,4 +1,4 @@
-"""ε-greedy exploration, with a ladder of ε (Horgan et al. 2018) and held actions (Dabney et al. 2021)."""
+"""ε-greedy, with a ladder of ε (Horgan et al. 2018) and held actions (Dabney et al. 2021)."""
 
 import itertools
 import random

@@ -81,7 +81,7 @@ class Learner:
         return head.target(returns + bonus + batch.discounts * entropy, batch.discounts, belief)
 
     def _block(self, drawn: Fields) -> tuple[Array, Array]:
-        """Several updates, wholly on the device. Returns the outputs before each, and their targets."""
+        """Several updates, wholly on the device. Returns their outputs and their targets."""
         xp, size = self._xp, self._settings.batch_size
         batch = self._replay.gather(drawn)
         targets = self.targets(batch)

@@ -12,7 +12,7 @@ from dqn_cli.settings import Settings
 
 
 class QFunction:
-    """The networks predict in `unit`s of reward, so that their outputs are of a size they can learn."""
+    """The networks predict in `unit`s of reward, which keeps their outputs small."""
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.engine = engine

@@ -58,13 +58,14 @@ class Architecture(msgspec.Struct, frozen=True):
         if architecture.size > MAX_WEIGHTS:
             raise InputError(
                 f"The network would have {architecture.size:,} weights, and the limit is "
-                f"{MAX_WEIGHTS:,}. Use a smaller --hidden, or split a huge Discrete space into a MultiDiscrete one."
+                f"{MAX_WEIGHTS:,}. Use a smaller --hidden, or split a huge Discrete space into "
+                "a MultiDiscrete one."
             )
         return architecture
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """Each fully connected layer's outputs. A dueling head has one more set of atoms, the value."""
+        """Each fully connected layer's outputs. A dueling head's last atoms are the value."""
         return *self.hidden, (self.actions + self.dueling) * self.atoms
 
     @property
@@ -98,7 +99,7 @@ class Architecture(msgspec.Struct, frozen=True):
         return shapes
 
     def initial_weights(self, features: int, seed: int) -> Weights:
-        """Uniform in ±1/√fan-in, as in torch. The table counts as the one-hot input that it replaces."""
+        """Uniform in ±1/√fan-in, as in torch. The table counts as a one-hot input."""
         rng = np.random.default_rng(seed)
         fan_ins = features + min(self.table_rows, 1000), *self.hidden
         weights = {"shift": np.zeros(self.numbers, "f4"), "scale": np.ones(self.numbers, "f4")}

@@ -44,7 +44,7 @@ class TorchEngine:
             p.grad = self._gradient.as_strided(p.shape, p.stride(), p.storage_offset())
         self._table_gradient = torch.zeros_like(first.table)
         self._updates = torch.zeros((), device=settings.device)
-        self._looked_up: Tensor | None = None
+        self._looked_up: Any = None
 
     @torch.no_grad()
     def predict(self, network: Network, inputs: Fields, noise: bool = False) -> Tensor:
@@ -67,7 +67,7 @@ class TorchEngine:
         norm = self._gradient.dot(self._gradient) if self._settings.max_grad_norm else None
         if self._looked_up is not None:
             # A row looked up twice is updated twice, alike, which keeps every shape fixed.
-            rows, shares = self._rows.ravel(), self._looked_up.grad.flatten(0, 1)  # type: ignore[union-attr]
+            rows, shares = self._rows.ravel(), self._looked_up.grad.flatten(0, 1)
             gradients.append(self._table_gradient.index_add_(0, rows, shares)[rows])
             self._table_gradient.index_fill_(0, rows, 0)
             norm = None if norm is None else norm + (gradients[1] * shares).sum()

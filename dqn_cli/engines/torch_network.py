@@ -149,6 +149,6 @@ def _encoder(factory: str | None, shape: tuple[int, ...]) -> tuple[nn.Module, in
         return module, module(torch.zeros(2, *shape))[0].numel()
     except Exception as error:
         raise InputError(
-            f"{factory} must take an input shape, here {shape}, and return a torch module that maps "
-            f"a batch of such inputs to features.\n{usercode.blame(error, 'It')}"
+            f"{factory} must take an input shape, here {shape}, and return a torch module that "
+            f"maps a batch of such inputs to features.\n{usercode.blame(error, 'It')}"
         ) from error

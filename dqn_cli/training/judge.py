@@ -1,4 +1,4 @@
-"""Decide, from as few greedy episodes as will do, which policy is the best and whether it is solved.
+"""Decide, from as few greedy episodes as will do, which policy is best and whether it solves.
 
 Every evaluation plays the same seeds in the same order, so two policies are compared episode by
 episode. It plays in rounds of growing size, and stops when more episodes would change nothing.
