@@ -1,5 +1,6 @@
 """Atari games on ale-py's threaded vector environment, preprocessed as by Mnih et al. 2015."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -34,6 +35,8 @@ def options(source: Source) -> dict[str, Any] | None:
 class AtariGroup:
     """All lanes always step, so lanes that are not asked for lose their place in the game."""
 
+    seed_lasts = 4000  # a new seed reloads the ROM, which takes as long as 200 steps
+
     def __init__(self, options: dict[str, Any], size: int, threads: int) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
@@ -46,12 +49,14 @@ class AtariGroup:
             reward_clipping=False,
             **options,
         )
-        self._lives: np.ndarray = self.env.reset(seed=0)[1]["lives"]
+        self._lives: np.ndarray = self.env.reset()[1]["lives"]  # must precede a partial reset
         self._lanes: list[int] | None = None
 
-    def reset(self, lanes: list[int], seeds: list[int]) -> Fields:
+    def reset(self, lanes: list[int], seeds: Sequence[int | None]) -> Fields:
+        self._drain()
+        numbers = np.array([-1 if seed is None else seed for seed in seeds])
         chosen = np.isin(np.arange(self.size), lanes)
-        frames, info = self.env.reset(seed=np.array(seeds), options={"reset_mask": chosen})
+        frames, info = self.env.reset(seed=numbers, options={"reset_mask": chosen})
         self._lives[lanes] = info["lives"][lanes]
         return {"image0": frames[lanes, 0, ..., None]}
 
@@ -75,9 +80,13 @@ class AtariGroup:
         )
 
     def close(self) -> None:
+        self._drain()
+        self.env.close()
+
+    def _drain(self) -> None:
+        """A step that was sent must be collected before anything else."""
         if self._lanes is not None:
             self.receive()
-        self.env.close()
 
 
 class _FireOnReset(gym.Wrapper):

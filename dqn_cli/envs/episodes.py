@@ -1,5 +1,7 @@
 """The running episodes of training: reset as they end, and brought back after a stop."""
 
+import collections
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,8 @@ from dqn_cli.envs.group import Group, Outcome
 from dqn_cli.envs.observations import Fields
 from dqn_cli.envs.seeds import Purpose, episode_seed
 
-MAX_LOGGED_ACTIONS = 30_000  # an episode longer than this restarts on a resume
+MAX_LOGGED_ACTIONS = 32_000  # a lane that was seeded longer ago restarts on a resume
+MAX_LOG_SIZE = 4_000_000  # actions of all lanes
 
 
 class Episode(NamedTuple):
@@ -20,98 +23,119 @@ class Episode(NamedTuple):
 
 
 class Episodes:
-    """An environment cannot be saved, but its episode's seed and actions can be played again."""
+    """An environment cannot be saved, but its last seed and the actions since can be played again.
+
+    Times are in ticks of one clock: a tick is a step of every lane.
+    """
 
     def __init__(self, group: Group, seed: int, frame_stack: int) -> None:
         self.group, self._seed, self._depth = group, seed, frame_stack
         self._lanes = list(range(group.size))
-        self._started = 0
+        self._clock = self._seeds_drawn = 0
+        self._log: collections.deque[tuple[int, ...]] = collections.deque(
+            maxlen=min(MAX_LOGGED_ACTIONS, MAX_LOG_SIZE // group.size)
+        )
         self._seeds = [0] * group.size
-        self._drawn: list[int] = []
-        self._actions: list[list[int]] = [[] for _ in self._lanes]
-        self._lengths = [0] * group.size
+        self._seeded_at = [0] * group.size
+        self._began_at = [0] * group.size
         self._returns = [0.0] * group.size
         self.observations: Fields = {}
         self.finished: list[Episode] = []
 
     def start(self) -> None:
-        self.observations = frames.start(self._reset(self._lanes), self._depth)
-        self._open(self._lanes)
+        self.observations = frames.start(self._begin(self._lanes, 0), self._depth)
 
     def send(self, actions: list[int]) -> None:
         self.group.send(self._lanes, actions)
 
     def receive(self, actions: list[int]) -> Outcome:
         """Finish the step. If an environment raises, nothing here has changed."""
-        outcome = self.group.receive()
+        outcome, now = self.group.receive(), self._clock + 1
         stacks = frames.push(self.observations, outcome.observations)
-        if ended := list(outcome.endings):
-            stacks = frames.restart(stacks, ended, self._reset(ended))
-        self.observations = stacks
-        for lane, log in enumerate(self._actions):
-            self._returns[lane] += outcome.rewards[lane]
-            self._lengths[lane] += 1
-            if len(log) < MAX_LOGGED_ACTIONS:
-                log.append(actions[lane])
-        for lane, info in outcome.endings.items():
-            self.finished.append(Episode(self._returns[lane], self._lengths[lane], info))
-        self._open(ended)
+        returns = list(map(operator.add, self._returns, outcome.rewards))
+        if endings := outcome.endings:
+            done = [Episode(returns[i], now - self._began_at[i], endings[i]) for i in endings]
+            ended = list(endings)
+            stacks = frames.restart(stacks, ended, self._begin(ended, now, self.group.seed_lasts))
+            self.finished += done
+            for lane in ended:
+                returns[lane] = 0.0
+        self.observations, self._returns, self._clock = stacks, returns, now
+        self._log.append(tuple(actions))
         return outcome
 
     def bring_back(self) -> list[int]:
         """Play the running episodes again. Restart those that turn out otherwise, and list them."""
-        lost = {lane for lane in self._lanes if self._lengths[lane] > len(self._actions[lane])}
-        seen = {name: np.empty_like(v) for name, v in frames.newest(self.observations).items()}
+        log, now = list(self._log), self._clock
+        alive = [lane for lane in self._lanes if now - self._seeded_at[lane] <= len(log)]
+        wanted = frames.newest(self.observations)
+        seen = {name: np.empty_like(values) for name, values in wanted.items()}
         returns = [0.0] * len(self._lanes)
 
         def note(lanes: list[int], observations: Fields) -> None:
             for name, values in observations.items():
                 seen[name][lanes] = values
 
-        # Short episodes start late, so that all arrive together, as lockstep Atari lanes must.
-        for left in range(max(map(len, self._actions)), -1, -1):
-            alive = [lane for lane in self._lanes if lane not in lost]
-            if starting := [lane for lane in alive if self._lengths[lane] == left]:
-                note(starting, self.group.reset(starting, [self._seeds[i] for i in starting]))
-            if left and (moving := [lane for lane in alive if self._lengths[lane] >= left]):
-                self.group.send(moving, [self._actions[lane][-left] for lane in moving])
+        # Every lane starts when it first did, so that all arrive together, as Atari's must.
+        for tick in range(min((self._seeded_at[lane] for lane in alive), default=now), now + 1):
+            if moving := [lane for lane in alive if self._seeded_at[lane] < tick]:
+                self.group.send(moving, [log[tick - now - 1][lane] for lane in moving])
                 outcome = self.group.receive()
                 note(moving, outcome.observations)
-                lost.update(moving[row] for row in outcome.endings)
                 for lane, reward in zip(moving, outcome.rewards, strict=True):
-                    returns[lane] += reward
-        for name, values in frames.newest(self.observations).items():
-            lost.update(i for i in self._lanes if not np.array_equal(values[i], seen[name][i]))
-        lost.update(lane for lane in self._lanes if returns[lane] != self._returns[lane])
-        if restarted := sorted(lost):
-            self.observations = frames.restart(self.observations, restarted, self._reset(restarted))
-            self._open(restarted)
-        return restarted
+                    returns[lane] += reward if tick > self._began_at[lane] else 0
+                if ended := [moving[row] for row in outcome.endings]:
+                    alive = [i for i in alive if i not in ended or tick <= self._began_at[i]]
+                    note(ended, self.group.reset(ended, [None] * len(ended)))
+            if starting := [lane for lane in alive if self._seeded_at[lane] == tick]:
+                note(starting, self.group.reset(starting, [self._seeds[i] for i in starting]))
+
+        lost = [
+            lane
+            for lane in self._lanes
+            if lane not in alive
+            or returns[lane] != self._returns[lane]
+            or not all(np.array_equal(wanted[name][lane], seen[name][lane]) for name in seen)
+        ]
+        if lost:
+            self.observations = frames.restart(self.observations, lost, self._begin(lost, now))
+            for lane in lost:
+                self._returns[lane] = 0.0
+        return lost
 
     def state(self) -> dict[str, Any]:
+        ages = [self._clock - tick for tick in self._seeded_at]
+        needed = max((age for age in ages if age <= len(self._log)), default=0)
         return {
-            "started": self._started,
+            "clock": self._clock,
+            "seeds_drawn": self._seeds_drawn,
+            "log": np.array(list(self._log)[len(self._log) - needed :], np.int32),
             "seeds": self._seeds.copy(),
-            "actions": {str(i): np.array(log, np.int32) for i, log in enumerate(self._actions)},
-            "lengths": self._lengths.copy(),
+            "seeded_at": self._seeded_at.copy(),
+            "began_at": self._began_at.copy(),
             "returns": self._returns.copy(),
             "observations": self.observations,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._started, self._seeds = state["started"], state["seeds"]
-        self._actions = [state["actions"][str(lane)].tolist() for lane in self._lanes]
-        self._lengths, self._returns = state["lengths"], state["returns"]
+        self._clock, self._seeds_drawn = state["clock"], state["seeds_drawn"]
+        self._log.clear()
+        self._log.extend(map(tuple, state["log"].tolist()))
+        self._seeds, self._seeded_at = state["seeds"], state["seeded_at"]
+        self._began_at, self._returns = state["began_at"], state["returns"]
         self.observations = state["observations"]
 
-    def _reset(self, lanes: list[int]) -> Fields:
-        numbers = range(self._started, self._started + len(lanes))
-        self._drawn = [episode_seed(self._seed, Purpose.TRAINING, number) for number in numbers]
-        return self.group.reset(lanes, self._drawn)
-
-    def _open(self, lanes: list[int]) -> None:
-        """Start the records of lanes that `_reset` has just reset."""
-        for row, lane in enumerate(lanes):
-            self._seeds[lane], self._actions[lane] = self._drawn[row], []
-            self._lengths[lane], self._returns[lane] = 0, 0.0
-        self._started += len(lanes)
+    def _begin(self, lanes: list[int], now: int, seed_lasts: int = 0) -> Fields:
+        """Reset these lanes, with a new seed for each whose last one is `seed_lasts` ticks old."""
+        due = [lane for lane in lanes if now - self._seeded_at[lane] >= seed_lasts]
+        seeds = {
+            lane: episode_seed(self._seed, Purpose.TRAINING, number)
+            for number, lane in enumerate(due, self._seeds_drawn)
+        }
+        observations = self.group.reset(lanes, list(map(seeds.get, lanes)))
+        self._seeds_drawn += len(seeds)
+        for lane in lanes:
+            self._began_at[lane] = now
+        for lane, seed in seeds.items():
+            self._seeds[lane], self._seeded_at[lane] = seed, now
+        return observations

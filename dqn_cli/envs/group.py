@@ -55,8 +55,9 @@ class Group(Protocol):
     """Each copy has a lane. Nothing resets by itself, and lanes are listed in rising order."""
 
     size: int
+    seed_lasts: int  # steps in which a lane's training episodes go on from one seed
 
-    def reset(self, lanes: list[int], seeds: list[int]) -> Fields: ...
+    def reset(self, lanes: list[int], seeds: Sequence[int | None]) -> Fields: ...
     def send(self, lanes: list[int], actions: list[int]) -> None: ...
     def receive(self) -> Outcome: ...
     def close(self) -> None: ...
@@ -65,6 +66,8 @@ class Group(Protocol):
 class LocalGroup:
     """Steps its environments in turn, in this process, when their outcome is asked for."""
 
+    seed_lasts = 0
+
     def __init__(self, envs: Sequence[gym.Env], spaces: Spaces) -> None:
         self.size = len(envs)
         self._envs, self._spaces = envs, spaces
@@ -72,7 +75,7 @@ class LocalGroup:
         self._mask_readers = [spaces.mask_reader(env) for env in envs]
         self._sent: tuple[list[int], list[int]] = [], []
 
-    def reset(self, lanes: list[int], seeds: list[int]) -> Fields:
+    def reset(self, lanes: list[int], seeds: Sequence[int | None]) -> Fields:
         try:
             results = [self._envs[i].reset(seed=s) for i, s in zip(lanes, seeds, strict=True)]
         except Exception as error:

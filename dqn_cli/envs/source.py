@@ -44,10 +44,7 @@ class Source:
         factory = usercode.load(self.env) if isinstance(self.env, str) and not spec else self.env
         try:
             if spec:
-                limit = (
-                    {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
-                )
-                return gym.make(spec, disable_env_checker=True, **arguments | limit)
+                return _from_spec(spec, arguments, self.max_episode_steps)
             env: Any = factory(**arguments) if callable(factory) else factory
         except gym.error.DependencyNotInstalled as error:
             if "box2d" in str(error).lower():
@@ -76,6 +73,20 @@ def name_of(env: EnvLike) -> str:
     if isinstance(env, str):
         return usercode.anchored(env)
     return f"<{getattr(env, '__name__', type(env).__name__).strip('<>')}>"
+
+
+class _ForgetLastAction(gym.Wrapper):
+    """MinAtar's sticky action outlives a reset, so that an episode would depend on the last."""
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        self.env.get_wrapper_attr("game").last_action = 0
+        return self.env.reset(**arguments)
+
+
+def _from_spec(spec: EnvSpec, arguments: dict[str, Any], step_limit: int | None) -> gym.Env:
+    limit = {"max_episode_steps": step_limit} if step_limit else {}
+    env = gym.make(spec, disable_env_checker=True, **arguments | limit)
+    return _ForgetLastAction(env) if spec.entry_point == "minatar.gym:BaseEnv" else env
 
 
 def _takes_seed(env: gym.Env) -> bool:

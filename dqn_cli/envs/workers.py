@@ -25,6 +25,8 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 class WorkerGroup:
     """Lane i lives in worker i % workers, so that a few running lanes still spread out."""
 
+    seed_lasts = 0
+
     def __init__(self, source: Source, spaces: Spaces, size: int, workers: int) -> None:
         self.size = size
         # An id that only this process has registered travels as its spec.
@@ -43,7 +45,7 @@ class WorkerGroup:
         for number, worker in enumerate(self._workers):
             _write(worker.stdin, (recipe, len(range(number, size, len(self._workers)))))
 
-    def reset(self, lanes: list[int], seeds: list[int]) -> Fields:
+    def reset(self, lanes: list[int], seeds: Sequence[int | None]) -> Fields:
         self._ask("reset", lanes, seeds)
         answers, rows = self._answers()
         return _merge(answers, np.argsort(rows))
@@ -76,7 +78,7 @@ class WorkerGroup:
                 worker.wait(timeout=2)
             worker.kill()
 
-    def _ask(self, command: str, lanes: list[int], values: list[int]) -> None:
+    def _ask(self, command: str, lanes: list[int], values: Sequence[int | None]) -> None:
         count = len(self._workers)
         self._asked = {}
         for row, lane in enumerate(lanes):
