@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import operator
 import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -41,7 +42,7 @@ def play(
         group.send(lanes, choose(stacks))
         outcome = group.receive()
         stacks = frames.push(stacks, outcome.observations)
-        returns = [total + reward for total, reward in zip(returns, outcome.rewards, strict=True)]
+        returns = [*map(operator.add, returns, outcome.rewards)]
         clock += 1
         if not outcome.endings and clock - min(began) < step_cap:
             continue
@@ -125,8 +126,9 @@ def open_task(policy: Policy, env: EnvLike | None, env_args: dict[str, Any] | No
     if not task.spaces.matches(policy.spaces):
         task.close()
         raise InputError(
-            f"This environment's observations or actions differ from those of {policy.settings.env}, "
-            "on which the checkpoint was trained. Check --env and --env-arg."
+            f"This environment's observations or actions differ from those of "
+            f"{policy.settings.env}, on which the checkpoint was trained. "
+            "Check --env and --env-arg."
         )
     return task
 
@@ -144,17 +146,19 @@ def evaluate(
     """Play greedy episodes on seeds that training never uses. `n_envs` changes only the speed."""
     if not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes must be from 1 to {MAX_EPISODES:,}.")
+    for name, value in ("max_steps", max_steps), ("n_envs", n_envs):
+        if value is not None and value < 1:
+            raise InputError(f"{name} must be 1 or more.")
     policy = checkpoint if isinstance(checkpoint, Policy) else load(checkpoint)
     settings = policy.settings
     seeds = [episode_seed(seed, Purpose.TEST, number) for number in range(episodes)]
     with contextlib.closing(open_task(policy, env, env_args)) as task:
         alone = settings.one_instance or not task.opens_twice()
+        lanes = 1 if alone else min(n_envs or task.evaluation_lanes(settings.n_envs), episodes)
         step_cap = max_steps or task.step_cap
-        with contextlib.closing(
-            task.open(1 if alone else min(n_envs or 16, episodes), local=alone)
-        ) as group:
-            try:
+        try:
+            with contextlib.closing(task.open(lanes, local=alone)) as group:
                 played = play(policy.greedy, group, seeds, settings.frame_stack, step_cap)
-            except BadStep as error:
-                raise RunError(f"In evaluation, {error}.") from None
+        except BadStep as error:
+            raise RunError(f"In evaluation, {error}.") from None
     return Evaluation.of(played, step_cap, task.threshold)

@@ -1,5 +1,6 @@
 """A trained policy: raw observations in, actions that the environment accepts out."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from dqn_cli.envs.source import EnvLike, Source
 from dqn_cli.errors import BadStep, InputError, RunError
 from dqn_cli.storage import checkpoint
 from dqn_cli.storage.checkpoint import Checkpoint
+
+log = logging.getLogger(__name__)
 
 
 def load(
@@ -49,7 +52,10 @@ def refuse_misfit(saved: Checkpoint, engine: Engine, way_out: str) -> None:
 
 
 class Policy:
-    """With a frame stack, `act` remembers what it has seen: call `reset` at each episode's start."""
+    """With a frame stack, `act` remembers what it has seen: call `reset` as each episode starts.
+
+    An array that already stacks the frames, oldest first, is taken as it is.
+    """
 
     def __init__(
         self,
@@ -74,9 +80,13 @@ class Policy:
         self.q.restore({"unit": about.unit, "support": about.support})
         self._decode = self.spaces.actions.decoder()
         self._history: Fields | None = None
+        self._expects_mask = self.spaces.mask_from is not None
 
     def q_values(self, observation: Any) -> np.ndarray:
-        """The expected discounted return of each action, in the environment's reward units."""
+        """The expected discounted return of each action, in the environment's reward units.
+
+        With a frame stack, `observation` follows those that `act` has seen, and is not remembered.
+        """
         return self.q.values("online", self._stack(observation))[0] * self.q.unit
 
     def act(self, observation: Any, mask: Any = None) -> Any:
@@ -90,6 +100,12 @@ class Policy:
             if not legal.any():
                 raise InputError("The action mask allows no action.")
             values = masked(np, values, legal)
+        elif self._expects_mask:
+            self._expects_mask = False
+            log.warning(
+                "This policy was trained with an action mask, so it knows nothing of illegal "
+                "actions. Pass the mask: policy.act(observation, mask)."
+            )
         return self._decode(int(values.argmax()))
 
     def reset(self) -> None:

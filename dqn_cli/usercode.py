@@ -1,8 +1,10 @@
-"""Import the user's own code, named as file.py:name or module:name, and only when they name it."""
+"""Import the user's own code, and only when they name it."""
 
 import contextlib
 import hashlib
 import importlib.util
+import os
+import shlex
 import sys
 import traceback
 from pathlib import Path
@@ -37,7 +39,8 @@ def load(name: str) -> Any:
             raise InputError(
                 f"There is no file {path}. Give its path as path/to/{path.name}:{attribute}"
             )
-        sys.path.append(str(path.parent))
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
         module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)
@@ -55,7 +58,7 @@ def load(name: str) -> Any:
 def blame(error: Exception, doing: str = "The environment") -> EnvError:
     """An error that shows the user's traceback without our frames."""
     report = traceback.TracebackException.from_exception(error)
-    ours = (str(Path(__file__).parent), "<frozen importlib")
+    ours = (f"{Path(__file__).parent}{os.sep}", "<frozen importlib")
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     return EnvError(f"{doing} raised an exception.\n{''.join(report.format()).rstrip()}")
 
@@ -69,7 +72,7 @@ def require_named(stored: str, given: str | None, option: str) -> str:
     if ":" in stored or names_file(stored):
         raise InputError(
             f"This was trained with the code {stored}, which runs only if you name it. "
-            f"If you trust it, add: {option} {stored}"
+            f"If you trust it, add: {option} {shlex.quote(stored)}"
         )
     return stored
 

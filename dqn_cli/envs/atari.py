@@ -22,7 +22,7 @@ def options(source: Source) -> dict[str, Any] | None:
         return None
     if source.arguments.get("obs_type") == "ram":
         return None
-    if unknown := sorted(source.arguments.keys() - OPTIONS):
+    if unknown := sorted(source.arguments.keys() - OPTIONS[1:]):
         raise InputError(
             f"Atari takes no argument {unknown[0]}. It takes {', '.join(OPTIONS[1:])}."
         )
@@ -41,14 +41,17 @@ class AtariGroup:
         from ale_py.vector_env import AtariVectorEnv
 
         self.size = size
-        self.env = AtariVectorEnv(
-            num_envs=size,
-            num_threads=threads,
-            frameskip=FRAME_SKIP,
-            stack_num=1,
-            reward_clipping=False,
-            **options,
-        )
+        try:
+            self.env = AtariVectorEnv(
+                num_envs=size,
+                num_threads=threads,
+                frameskip=FRAME_SKIP,
+                stack_num=1,
+                reward_clipping=False,
+                **options,
+            )
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"Atari cannot start with {options}. Check --env-arg.") from error
         self._lives: np.ndarray = self.env.reset()[1]["lives"]  # must precede a partial reset
         self._lanes: list[int] | None = None
 
@@ -101,6 +104,6 @@ class _FireOnReset(gym.Wrapper):
 def make_single(source: Source, **extra: Any) -> gym.Env:
     """One game with the same preprocessing, which unlike the vector environment can render."""
     import_extra("cv2", "atari", "A single Atari game")
-    limit = source.max_episode_steps and FRAME_SKIP * source.max_episode_steps
+    limit = source.max_episode_steps and FRAME_SKIP * source.max_episode_steps  # in frames
     env = Source(source.env, source.arguments, limit).make(frameskip=1, **extra)
     return _FireOnReset(gym.wrappers.AtariPreprocessing(env, frame_skip=FRAME_SKIP))

@@ -10,8 +10,10 @@ import numpy as np
 
 from dqn_cli.envs.actions import Actions
 from dqn_cli.envs.observations import Field, Fields, Observations
-from dqn_cli.errors import BadStep
+from dqn_cli.errors import BadStep, InputError
 from dqn_cli.usercode import blame
+
+STEP_RESULT = "(observation, reward, terminated, truncated, info)"
 
 
 class Spaces(msgspec.Struct, frozen=True):
@@ -71,6 +73,7 @@ class LocalGroup:
     def __init__(self, envs: Sequence[gym.Env], spaces: Spaces) -> None:
         self.size = len(envs)
         self._envs, self._spaces = envs, spaces
+        self._steps = [env.step for env in envs]
         self._decode = spaces.actions.decoder()
         self._mask_readers = [spaces.mask_reader(env) for env in envs]
         self._sent: tuple[list[int], list[int]] = [], []
@@ -81,51 +84,74 @@ class LocalGroup:
         except Exception as error:
             raise blame(error) from error
         observations, infos = zip(*results, strict=True)
-        return self._encode(lanes, observations, infos, {})
+        fields = self._spaces.observations.encode(observations)
+        if self._spaces.mask_from:
+            fields["mask"] = self._masks(lanes, observations, infos, [False] * len(lanes), {})
+        return fields
 
     def send(self, lanes: list[int], actions: list[int]) -> None:
         self._sent = lanes, actions
 
     def receive(self) -> Outcome:
-        envs, decode, (lanes, actions) = self._envs, self._decode, self._sent
+        steps, decode, (lanes, actions) = self._steps, self._decode, self._sent
         try:
-            results = [envs[i].step(decode(a)) for i, a in zip(lanes, actions, strict=True)]
-            observations, raw_rewards, terminated, truncated, infos = map(
-                list, zip(*results, strict=True)
-            )
-            rewards = list(map(float, raw_rewards))
+            results = [steps[i](decode(a)) for i, a in zip(lanes, actions, strict=True)]
         except Exception as error:
             raise blame(error) from error
-        if not math.isfinite(sum(rewards)):
-            raise BadStep("the reward is NaN or infinite")
+        try:
+            observations, raw_rewards, ends, cuts, infos = zip(*results, strict=True)
+            terminated, truncated = [*map(bool, ends)], [*map(bool, cuts)]
+        except (TypeError, ValueError):
+            raise BadStep(f"step did not return {STEP_RESULT}") from None
+        rewards = _floats(raw_rewards)
         endings = {}
-        if any(terminated) or any(truncated):
+        if True in terminated or True in truncated:
             endings = {i: _numbers(x) for i, x in enumerate(infos) if terminated[i] or truncated[i]}
-        fields = self._encode(lanes, observations, infos, endings)
+        fields = self._spaces.observations.encode(observations)
+        if self._spaces.mask_from:
+            fields["mask"] = self._masks(lanes, observations, infos, terminated, endings)
         return Outcome(fields, rewards, terminated, truncated, endings)
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _encode(
-        self, lanes: list[int], observations: Sequence, infos: Sequence, endings: dict
-    ) -> Fields:
-        fields = self._spaces.observations.encode(observations)
-        if self._spaces.mask_from:
-            try:
-                given = [
-                    self._mask_readers[i](*x)
-                    for i, *x in zip(lanes, observations, infos, strict=True)
-                ]
-            except Exception as error:
-                raise blame(error) from error
-            masks = fields["mask"] = np.array([self._spaces.actions.legal(mask) for mask in given])
-            for row in np.flatnonzero(~masks.any(axis=1)):
-                if row not in endings:
-                    raise BadStep("the action mask allows no action, yet the episode goes on")
-                masks[row] = True  # keeps the maximum over next actions finite
-        return fields
+    def _masks(
+        self,
+        lanes: list[int],
+        observations: Sequence,
+        infos: Sequence,
+        terminated: list[bool],
+        endings: dict,
+    ) -> np.ndarray:
+        """A terminal state is not asked for its mask: nothing follows it, and it may have none."""
+        readers, rows = self._mask_readers, zip(lanes, observations, infos, terminated, strict=True)
+        try:
+            given = [None if over else readers[i](x, info) for i, x, info, over in rows]
+        except Exception as error:
+            raise blame(error) from error
+        try:
+            masks = self._spaces.actions.legal_rows(given)
+        except InputError as error:
+            raise BadStep(f"the action mask changed its form. {str(error).rstrip('.')}") from None
+        if not (possible := masks.any(axis=1)).all():
+            if not endings.keys() >= set(np.flatnonzero(~possible).tolist()):
+                raise BadStep("the action mask allows no action, yet the episode goes on")
+            masks[~possible] = True  # keeps the maximum over next actions finite
+        return masks
+
+
+def _floats(rewards: Sequence[Any]) -> list[float]:
+    try:
+        values = [*map(float, rewards)]
+    except (TypeError, ValueError):
+        try:
+            values = [float(np.asarray(reward).item()) for reward in rewards]
+        except (TypeError, ValueError):
+            raise BadStep("the reward is not a single number") from None
+    if not math.isfinite(sum(values)):
+        raise BadStep("the reward is NaN or infinite")
+    return values
 
 
 def _numbers(info: dict) -> dict[str, float]:

@@ -17,7 +17,12 @@ log = logging.getLogger(__name__)
 Fields = dict[str, Any]
 """Arrays with a row per observation: "numbers", "indices", "image0", "image1"... and "mask"."""
 
+SHORTEST_SIDE = 5  # anything narrower is a table of numbers, not a picture
 LARGEST_GRID = 20  # a picture with no longer side learns faster as plain numbers
+
+
+class Misfit(BadStep):
+    """An observation is not of the form that its space declares."""
 
 
 class Field(NamedTuple):
@@ -47,14 +52,18 @@ class Leaf(msgspec.Struct, frozen=True):
         return height, width, math.prod(self.shape) // (height * width)
 
     def batch(self, observations: Sequence[Any]) -> np.ndarray:
+        """This leaf of each observation, as rows. Axes of length 1 may come and go."""
         try:
             for key in self.path:
                 observations = [observation[key] for observation in observations]
-            return np.array(observations, self.dtype).reshape(len(observations), *self.shape)
+            values = np.array(observations, self.dtype)
         except (LookupError, TypeError, ValueError, OverflowError) as error:
-            raise InputError(
-                f"{self.name} does not fit its space, of shape {self.shape}: {error}"
-            ) from None
+            raise Misfit(f"{self.name} does not fit its space: {error!r}") from None
+        if (shape := values.shape[1:]) == self.shape:
+            return values
+        if [n for n in shape if n != 1] != [n for n in self.shape if n != 1]:
+            raise Misfit(f"{self.name} has the shape {shape}, and its space says {self.shape}")
+        return values.reshape(len(values), *self.shape)
 
 
 class Observations(msgspec.Struct, frozen=True, dict=True):
@@ -93,7 +102,7 @@ class Observations(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def categories(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each index: its lowest value, its number of values, and its first row of the table."""
+        """For each index: its lowest value, its number of values, and its first table row."""
         starts = np.array([n for leaf in self.leaves for n in leaf.starts], np.int64)
         sizes = np.array([n for leaf in self.leaves for n in leaf.sizes], np.int64)
         return starts, sizes, np.cumsum(sizes) - sizes
@@ -101,8 +110,10 @@ class Observations(msgspec.Struct, frozen=True, dict=True):
     def encode(self, observations: Sequence[Any]) -> Fields:
         fields = {}
         for name, leaves in self.members.items():
-            parts = [_arrange(leaf, leaf.batch(observations)) for leaf in leaves]
-            values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+            if len(leaves) == 1:
+                values = _arrange(leaves[0], observations)
+            else:
+                values = np.concatenate([_arrange(leaf, observations) for leaf in leaves], axis=1)
             if name == "indices":
                 starts, sizes, first_rows = self.categories
                 values = values - starts
@@ -115,11 +126,13 @@ class Observations(msgspec.Struct, frozen=True, dict=True):
         return fields
 
 
-def _arrange(leaf: Leaf, values: np.ndarray) -> np.ndarray:
+def _arrange(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
+    values = leaf.batch(observations)
     if leaf.kind != "image":
-        return values.reshape(len(values), -1)
+        return values if values.ndim == 2 else values.reshape(len(values), -1)
     height = 1 + (leaf.height_axis or 0)
-    return np.moveaxis(values, (height, height + 1), (1, 2)).reshape(-1, *leaf.image_shape)
+    channels_last = np.moveaxis(values, (height, height + 1), (1, 2))
+    return np.ascontiguousarray(channels_last).reshape(-1, *leaf.image_shape)
 
 
 def _culprit(leaves: list[Leaf], wrong: np.ndarray) -> str:
@@ -145,7 +158,10 @@ def _leaves(space: Space, path: tuple[str | int, ...], network: str) -> Iterator
             starts, sizes = (tuple(a.ravel().tolist()) for a in (space.start, space.nvec))
             yield Leaf(path, "indices", space.shape, "int64", starts, sizes)
         case spaces.MultiBinary():
-            yield _box(spaces.Box(0, 1, space.shape, bool), path, network)  # type: ignore[arg-type]
+            flags: Any = bool
+            yield _box(spaces.Box(0, 1, space.shape, flags), path, network)
+        case spaces.Box() if 0 in space.shape:
+            pass
         case spaces.Box():
             yield _box(space, path, network)
         case _:
@@ -156,12 +172,16 @@ def _leaves(space: Space, path: tuple[str | int, ...], network: str) -> Iterator
 def _box(space: spaces.Box, path: tuple[str | int, ...], network: str) -> Leaf:
     shape = tuple(map(int, space.shape))
     dtype: Any = str(space.dtype) if space.dtype in (bool, np.uint8) else "float32"
-    if len(shape) < 2 or 0 in shape:
+    if len(shape) < 2:
         return Leaf(path, "numbers", shape, dtype)
-    axis = max(range(len(shape) - 1), key=lambda i: shape[i] * shape[i + 1])
+    # Height and width are the neighbouring axes that make a square, or else the largest area.
+    axis = max(
+        range(len(shape) - 1),
+        key=lambda i: (shape[i] == shape[i + 1] >= SHORTEST_SIDE, shape[i] * shape[i + 1]),
+    )
     sides = shape[axis : axis + 2]
     pixels = space.low.min() >= 0 and space.high.max() <= 255
-    if not (network == "conv" or (min(sides) >= 5 and (pixels or len(shape) > 2))):
+    if not (network == "conv" or (min(sides) >= SHORTEST_SIDE and (pixels or len(shape) > 2))):
         return Leaf(path, "numbers", shape, dtype)
     flat = network == "mlp" or (network == "auto" and max(sides) <= LARGEST_GRID)
     bound = float(max(-float(space.low.min()), space.high.max()))

@@ -1,20 +1,17 @@
 """Make one environment from what `--env` names."""
 
 import dataclasses
-import importlib
 import inspect
 import re
-import sys
-import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from dqn_cli import usercode
-from dqn_cli.errors import InputError, did_you_mean, import_extra, missing_extra
+from dqn_cli.envs import registry
+from dqn_cli.errors import InputError, RunError, missing_extra
 
 EnvLike = str | Callable[..., gym.Env] | gym.Env
 
@@ -34,38 +31,29 @@ class Source:
 
     def spec(self) -> EnvSpec | None:
         """Gymnasium's record of the environment, if it is named by an id."""
-        if not isinstance(self.env, str) or usercode.names_file(self.env):
-            return None
-        return _find(self.env)
+        maker = self._maker()
+        return maker if isinstance(maker, EnvSpec) else None
 
     def make(self, **extra: Any) -> gym.Env:
-        arguments = self.arguments | extra
-        spec = self.spec()
-        factory = usercode.load(self.env) if isinstance(self.env, str) and not spec else self.env
-        try:
-            if spec:
-                return _from_spec(spec, arguments, self.max_episode_steps)
-            env: Any = factory(**arguments) if callable(factory) else factory
-        except gym.error.DependencyNotInstalled as error:
-            if "box2d" in str(error).lower():
-                raise missing_extra(name_of(self.env), "box2d") from error
-            raise InputError(str(error)) from error
-        except Exception as error:
-            if isinstance(error, TypeError) and re.search(
-                "keyword argument|required .* argument", str(error)
-            ):
-                cause = str(error).partition(" was raised from")[0]
-                raise InputError(f"{cause}. Arguments are given as --env-arg KEY=VALUE.") from error
-            raise usercode.blame(error, f"Making {name_of(self.env)}") from error
-        if not all(hasattr(env, name) for name in ("observation_space", "action_space", "step")):
+        maker, arguments, limit = self._maker(), self.arguments | extra, self.max_episode_steps
+        if arguments and isinstance(maker, gym.Env):
             raise InputError(
-                f"{name_of(self.env)} must make a gymnasium.Env with an observation_space and an action_space."
+                "An environment that is already made takes no arguments. Pass its class."
             )
-        if not isinstance(env, gym.Env) or not _takes_seed(env):
-            raise InputError(f"{name_of(self.env)} must be a gymnasium.Env. {NEW_API}")
-        return (
-            gym.wrappers.TimeLimit(env, self.max_episode_steps) if self.max_episode_steps else env
-        )
+        try:
+            if isinstance(maker, EnvSpec):
+                env, limit = _from_spec(maker, arguments, limit), None
+            else:
+                env = maker(**arguments) if callable(maker) else maker
+        except Exception as error:
+            raise _explain(error, name_of(self.env)) from error
+        _check_api(env, name_of(self.env))
+        return gym.wrappers.TimeLimit(env, limit) if limit else env
+
+    def _maker(self) -> Any:
+        if not isinstance(self.env, str):
+            return self.env
+        return usercode.load(self.env) if usercode.names_file(self.env) else registry.find(self.env)
 
 
 def name_of(env: EnvLike) -> str:
@@ -85,41 +73,31 @@ class _ForgetLastAction(gym.Wrapper):
 
 def _from_spec(spec: EnvSpec, arguments: dict[str, Any], step_limit: int | None) -> gym.Env:
     limit = {"max_episode_steps": step_limit} if step_limit else {}
-    env = gym.make(spec, disable_env_checker=True, **arguments | limit)
+    unchecked = dataclasses.replace(spec, order_enforce=False, disable_env_checker=True)
+    env = gym.make(unchecked, **arguments | limit)
     return _ForgetLastAction(env) if spec.entry_point == "minatar.gym:BaseEnv" else env
+
+
+def _explain(error: Exception, name: str) -> InputError | RunError:
+    text = str(error).partition(" was raised from")[0]
+    if isinstance(error, gym.error.DependencyNotInstalled):
+        return missing_extra(name, "box2d") if "box2d" in text.lower() else InputError(text)
+    if isinstance(error, TypeError) and re.search("keyword argument|required .* argument", text):
+        return InputError(f"{text}. Arguments are given as --env-arg KEY=VALUE.")
+    return usercode.blame(error, f"Making {name}")
+
+
+def _check_api(env: Any, name: str) -> None:
+    if isinstance(env, gym.vector.VectorEnv):
+        raise InputError(f"{name} is a vector environment. Make one copy; --n-envs sets how many.")
+    if not all(hasattr(env, part) for part in ("observation_space", "action_space", "step")):
+        raise InputError(
+            f"{name} must make a gymnasium.Env with an observation_space and an action_space."
+        )
+    if not isinstance(env, gym.Env) or not _takes_seed(env):
+        raise InputError(f"{name} must be a gymnasium.Env. {NEW_API}")
 
 
 def _takes_seed(env: gym.Env) -> bool:
     parameters = inspect.signature(env.reset).parameters.values()
     return any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
-
-
-def _find(name: str) -> EnvSpec:
-    module, _, env_id = name.rpartition(":")
-    if module:
-        _import(module)
-    if env_id not in gym.registry:
-        if env_id.startswith("MinAtar/"):
-            with warnings.catch_warnings(action="ignore"):
-                import_extra("minatar.gym", "minatar", env_id).register_envs()
-        elif env_id.startswith("ALE/") or re.search(r"NoFrameskip-v\d$", env_id):
-            import_extra("ale_py", "atari", env_id)
-    if env_id in gym.registry:
-        return gym.registry[env_id]
-    hint = did_you_mean(env_id, gym.registry) or (
-        " Use a Gymnasium id, module:Id for one that a package registers, or file.py:Class."
-    )
-    raise InputError(f"There is no environment {env_id!r}.{hint}")
-
-
-def _import(module: str) -> None:
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"Cannot import {module!r} ({error}). Install it, or name a file: path/to/file.py:Class."
-        ) from error
-    except Exception as error:
-        raise usercode.blame(error, f"Importing {module}") from error

@@ -6,20 +6,24 @@ a session of its own, out of reach of Ctrl-C, and leaves when its pipe closes.
 
 import contextlib
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import cloudpickle
+import gymnasium as gym
 import numpy as np
 
 from dqn_cli.envs.group import LocalGroup, Outcome, Spaces
 from dqn_cli.envs.observations import Fields
 from dqn_cli.envs.source import Source
 from dqn_cli.errors import BadStep, InputError, RunError
+from dqn_cli.usercode import blame
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+CLOSE_SECONDS = 5  # for a worker to close its environments
 
 
 class WorkerGroup:
@@ -29,8 +33,13 @@ class WorkerGroup:
 
     def __init__(self, source: Source, spaces: Spaces, size: int, workers: int) -> None:
         self.size = size
-        # An id that only this process has registered travels as its spec.
-        recipe = cloudpickle.dumps((source, source.spec(), spaces))
+        try:  # an id that only this process has registered travels as its spec
+            recipe = cloudpickle.dumps((source, source.spec(), spaces))
+        except (TypeError, ValueError, pickle.PicklingError) as error:
+            raise InputError(
+                f"The environment cannot be sent to a worker ({error}). Name it as "
+                "file.py:Class, or use --workers 0."
+            ) from error
         self._workers: list[Any] = [
             subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
@@ -41,9 +50,14 @@ class WorkerGroup:
             )
             for _ in range(min(workers, size))
         ]
-        self._asked: dict[int, list[int]] = {}
-        for number, worker in enumerate(self._workers):
-            _write(worker.stdin, (recipe, len(range(number, size, len(self._workers)))))
+        self._asked: dict[int, list[int]] = {number: [] for number in range(len(self._workers))}
+        try:
+            for number, worker in enumerate(self._workers):
+                _write(worker.stdin, (recipe, len(range(number, size, len(self._workers)))))
+            self._answers()  # each says that its environments are open
+        except BaseException:
+            self.close()
+            raise
 
     def reset(self, lanes: list[int], seeds: Sequence[int | None]) -> Fields:
         self._ask("reset", lanes, seeds)
@@ -75,8 +89,9 @@ class WorkerGroup:
             worker.stdout.close()
         for worker in self._workers:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                worker.wait(timeout=2)
+                worker.wait(timeout=CLOSE_SECONDS)
             worker.kill()
+            worker.wait()
 
     def _ask(self, command: str, lanes: list[int], values: Sequence[int | None]) -> None:
         count = len(self._workers)
@@ -89,8 +104,8 @@ class WorkerGroup:
 
     def _answers(self) -> tuple[list[Any], list[int]]:
         try:
-            answers = [cloudpickle.load(self._workers[number].stdout) for number in self._asked]
-        except EOFError:
+            answers = [pickle.load(self._workers[number].stdout) for number in self._asked]
+        except (EOFError, pickle.UnpicklingError):
             raise BadStep("a worker process died. With --workers 0 you may see why") from None
         for answer in answers:
             if isinstance(answer, Exception):
@@ -104,34 +119,41 @@ def _merge(parts: Sequence[Fields], order: np.ndarray) -> Fields:
 
 def _write(pipe: Any, message: Any) -> None:
     with contextlib.suppress(BrokenPipeError):  # the reader finds the other side gone
-        cloudpickle.dump(message, pipe)
+        pickle.dump(message, pipe)
         pipe.flush()
 
 
-def _serve() -> None:
-    import gymnasium as gym
-
-    requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb", buffering=0)
-    os.dup2(2, 1)  # what the environment prints must not enter the pipe
-    recipe, size = cloudpickle.load(requests)
-    source, spec, spaces = cloudpickle.loads(recipe)
+def _open(recipe: bytes, size: int) -> LocalGroup:
+    try:
+        source, spec, spaces = pickle.loads(recipe)
+    except Exception as error:
+        raise blame(error, "Sending the environment to a worker") from error
     if spec and ":" not in source.env:
         gym.registry.setdefault(spec.id, spec)
-    group = None
-    with contextlib.suppress(EOFError):
+    return LocalGroup([source.make() for _ in range(size)], spaces)
+
+
+def _serve() -> None:
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the environment must not read from the pipes,
+    os.dup2(2, 1)  # nor print into them
+    try:
+        group = _open(*pickle.load(requests))
+    except (InputError, RunError) as error:
+        return _write(answers, error)
+    with contextlib.closing(group):
+        answer: Any = None
         while True:
-            command, lanes, values = cloudpickle.load(requests)
+            _write(answers, answer)
+            command, lanes, values = pickle.load(requests)
             try:
-                group = group or LocalGroup([source.make() for _ in range(size)], spaces)
                 if command == "step":
                     group.send(lanes, values)
-                answer: Any = group.receive() if command == "step" else group.reset(lanes, values)
+                answer = group.receive() if command == "step" else group.reset(lanes, values)
             except (InputError, RunError) as error:
                 answer = error
-            _write(answers, answer)
-    if group:
-        group.close()
 
 
 if __name__ == "__main__":
-    _serve()
+    with contextlib.suppress(EOFError):
+        _serve()

@@ -1,5 +1,6 @@
 """Evaluate the agent during training, and keep its best policy."""
 
+import contextlib
 import logging
 import statistics
 from collections.abc import Callable
@@ -13,14 +14,13 @@ from dqn_cli.envs.group import Group
 from dqn_cli.envs.observations import Fields
 from dqn_cli.envs.seeds import Purpose, episode_seed
 from dqn_cli.envs.task import Task
+from dqn_cli.errors import InputError
 from dqn_cli.evaluate import mean_infos, play
 from dqn_cli.settings import Settings
 from dqn_cli.storage.checkpoint import About, Checkpoint
 from dqn_cli.training.judge import FIRST_ROUND, Judge, next_evaluation
 
 log = logging.getLogger(__name__)
-
-LANES = 16
 
 
 def episode_metrics(prefix: str, episodes: list[Episode], return_name: str) -> dict[str, float]:
@@ -33,6 +33,19 @@ def episode_metrics(prefix: str, episodes: list[Episode], return_name: str) -> d
     }
 
 
+def _held_out(task: Task, settings: Settings) -> Task:
+    """The task with the evaluation's own arguments, which may change its step limit too."""
+    arguments = settings.env_args | settings.eval_env_args
+    held_out = Task(task.source.env, msgspec.structs.replace(settings, env_args=arguments))
+    if not held_out.spaces.matches(task.spaces):
+        held_out.close()
+        raise InputError(
+            "eval_env_args changes the observations or the actions, so the network would not fit. "
+            "Keep the spaces of training."
+        )
+    return held_out
+
+
 class Referee:
     def __init__(self, task: Task, agent: Agent, episodes: Episodes, settings: Settings) -> None:
         self._task, self._agent, self._episodes, self._settings = task, agent, episodes, settings
@@ -41,9 +54,16 @@ class Referee:
         self.best: Checkpoint | None = None
         self._said: set[str] = set()
         self._group: Group | None = None
-        if settings.eval_every != 0 and not settings.one_instance:
-            # Atari's lanes all step whether they are needed or not.
-            self._group = task.open(FIRST_ROUND if task.atari else LANES, settings.eval_env_args)
+        self._step_cap = task.step_cap
+        if settings.eval_every == 0 or settings.one_instance:
+            return
+        # Atari's lanes all step whether they are needed or not.
+        lanes = FIRST_ROUND if task.atari else task.evaluation_lanes(settings.n_envs)
+        if settings.eval_env_args:
+            with contextlib.closing(_held_out(task, settings)) as held_out:
+                self._group, self._step_cap = held_out.open(lanes), held_out.step_cap
+        else:
+            self._group = task.open(lanes)
 
     def current(self) -> Checkpoint:
         about = About(self._settings, self._task.spaces, self._agent.steps, **self._agent.q.state())
@@ -51,7 +71,7 @@ class Referee:
 
     def evaluate(self, check_signals: Callable[[], None], final: bool = False) -> dict[str, float]:
         """Try the current policy, and return the metrics. If this raises, nothing has changed."""
-        agent, s, step_cap = self._agent, self._settings, self._task.step_cap
+        agent, s, step_cap = self._agent, self._settings, self._step_cap
         policy = self.current()
 
         def choose(stacks: Fields) -> list[int]:
@@ -74,7 +94,8 @@ class Referee:
             metrics["eval/capped"] = capped
             self._say_once(
                 "capped",
-                f"Evaluation cut {capped} of {len(played)} episodes at {step_cap:,} steps (--eval-max-steps).",
+                f"Evaluation cut {capped} of {len(played)} episodes at {step_cap:,} steps "
+                "(--eval-max-steps).",
             )
         if (name := s.best_by.removeprefix("-")) != "return" and f"eval/info/{name}" not in metrics:
             self._say_once(
