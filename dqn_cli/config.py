@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -18,11 +19,22 @@ from dqn_cli.settings import Settings
 
 FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
 VERBATIM = ("env", "network", "init_from", "best_by")
-MAX_FILE_BYTES = 1_000_000
+MAX_FILE_BYTES = 100_000
+UNSAFE_IN_YAML = "[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]"
+OTHER_NAMES = {  # as other tools call them
+    "total_timesteps": "steps",
+    "n_timesteps": "steps",
+    "net_arch": "hidden",
+    "lr": "learning_rate",
+    "exploration_fraction": "exploration_steps",
+    "env_id": "env",
+    "env_kwargs": "env_args",
+}
 WORDS: dict[str, Any] = (
     dict.fromkeys(["true", "yes", "on"], True)
     | dict.fromkeys(["false", "no", "off"], False)
     | dict.fromkeys(["null", "none", "~", ""])
+    | {".inf": math.inf, "-.inf": -math.inf}
 )
 
 
@@ -54,11 +66,11 @@ def read_file(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
-            raise InputError("a config file may hold at most 1 MB.")
-        values = parse_yaml(content) or {}
-        if not isinstance(values, dict):
+            raise InputError("a config file may hold at most 100 kB.")
+        values = parse_yaml(content)
+        if not isinstance(values, dict | None):
             raise InputError("expected lines such as 'batch_size: 64'.")
-        return checked(values)
+        return checked(values or {})
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except InputError as error:
@@ -68,28 +80,27 @@ def read_file(path: Path) -> dict[str, Any]:
 def to_yaml(settings: Settings) -> str:
     # JSON values are YAML, and their quotes keep text such as "1e5" from becoming a number.
     values = msgspec.to_builtins(settings)
-    return "".join(f"{name}: {json.dumps(v, ensure_ascii=False)}\n" for name, v in values.items())
+    text = "\n".join(f"{name}: {json.dumps(v, ensure_ascii=False)}" for name, v in values.items())
+    return re.sub(UNSAFE_IN_YAML, lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
 
 
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:
-    named = {key.replace("-", "_"): value for key, value in values.items()}
-    return {name: _convert(name, value) for name, value in named.items()}
+    converted: dict[str, Any] = {}
+    for key, value in values.items():
+        name = key.replace("-", "_")
+        if name in converted:
+            raise InputError(f"{name} is given twice. Keep one.")
+        converted[name] = _convert(name, value)
+    return converted
 
 
 def _convert(name: str, given: Any) -> Any:
     if name not in FIELDS:
-        hint = did_you_mean(name, FIELDS) or " See dqn train --help."
+        hint = did_you_mean(OTHER_NAMES.get(name, name), FIELDS) or " See dqn train --help."
         raise InputError(f"There is no setting {name[:80]!r}.{hint}")
-    field = FIELDS[name]
-    try:
-        value = msgspec.to_builtins(given, enc_hook=_plain)
-    except TypeError as error:
-        raise InputError(
-            f"{name} must be plain numbers, text, lists and dicts ({error}). To give an "
-            "environment other objects, pass a factory that makes it."
-        ) from None
+    field, value = FIELDS[name], _storable(name, given)
     if name == "hidden" and not isinstance(value, list | tuple):
-        value = re.findall(r"[^\s,\[\]()]+", str(value or ""))
+        value = [] if value is None else re.findall(r"[^\s,\[\]()]+", str(value))
     elif isinstance(value, str) and name not in VERBATIM:
         unset = value.lower() == "auto" and field.default is None
         value = None if unset else _scalar(value.lower())
@@ -97,10 +108,24 @@ def _convert(name: str, given: Any) -> Any:
         value = {}
     try:
         return msgspec.convert(value, field.type, strict=False)
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, UnicodeError):
         raise InputError(
             f"{name} cannot be {repr(given)[:80]}. It takes {describe_type(name)}."
         ) from None
+
+
+def _storable(name: str, given: Any) -> Any:
+    """Only what config.yaml gives back unchanged, or a resumed run would differ."""
+    try:
+        value = msgspec.to_builtins(given, enc_hook=_plain)
+        if repr(value) != repr(msgspec.to_builtins(value, str_keys=True)):
+            raise TypeError("got a key that is not text")
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{name} must be plain numbers, text, lists and dicts ({error}). To give an "
+            "environment other objects, pass a factory that makes it."
+        ) from None
+    return value
 
 
 def _plain(value: Any) -> Any:
@@ -176,10 +201,12 @@ def parse_yaml(text: str | bytes) -> Any:
     try:
         root = yaml.compose(text, Loader=yaml.SafeLoader)
         return root and build(root)
-    except (yaml.YAMLError, RecursionError) as error:
+    except InputError:
+        raise
+    except (yaml.YAMLError, RecursionError, OverflowError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"line {mark.line + 1} is " if mark else ""
-        problem = getattr(error, "problem", None) or getattr(error, "reason", "nested too deeply")
+        problem = getattr(error, "problem", None) or getattr(error, "reason", error)
         raise InputError(f"{where}not valid YAML: {problem}.") from None
 
 

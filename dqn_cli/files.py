@@ -13,7 +13,10 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write, which replaces `path` once it is whole and on disk."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
+        temporary.touch()
+        mode = temporary.stat().st_mode
         yield temporary
+        temporary.chmod(mode)  # safetensors swaps in a file that only its owner can read
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
@@ -24,6 +27,12 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(content)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Delete the temporary files, ours and safetensors', of a writer that was killed."""
+    for path in [*folder.glob(".*.tmp"), *folder.glob(".tmp??????")]:
+        path.unlink()
 
 
 def cache_folder() -> Path:

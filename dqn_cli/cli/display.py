@@ -1,18 +1,18 @@
 """Show a run as it goes: a live panel in a terminal, and plain lines anywhere else."""
 
 import contextlib
-import datetime
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from dqn_cli.cli.output import is_terminal, printable, say
+from dqn_cli.cli.output import is_terminal, say
 from dqn_cli.envs.observations import Leaf
 from dqn_cli.training.reports import Progress
 
 BARS = " ▁▂▃▄▅▆▇█"
 CURVE_HEIGHT, CURVE_WIDTH = 5, 60
+DOT = " · "
 
 
 def curve(values: list[float], low: float, high: float, width: int) -> list[str]:
@@ -27,6 +27,20 @@ def curve(values: list[float], low: float, high: float, width: int) -> list[str]
 
 def _returns(progress: Progress) -> list[tuple[float, float]]:
     return [(row["step"], row["eval/return"]) for row in progress.rows if "eval/return" in row]
+
+
+def _score(progress: Progress) -> list[str]:
+    parts = [f"greedy return {_number(value)}" for _, value in _returns(progress)[-1:]]
+    return parts + ([] if progress.goal is None else [f"goal {_number(progress.goal)}"])
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
 def _describe(leaf: Leaf) -> str:
@@ -65,29 +79,24 @@ class Lines:
         workers = f" on {progress.workers} workers" * (progress.workers > 0)
         say(f"{s.env}: {seen}{stacked} → {spaces.actions.count} actions{masks}", bold=True)
         say(
-            f"{s.preset or 'default'} recipe, {s.engine} engine on {s.device}, {s.n_envs} environment{'s' * (s.n_envs > 1)}{workers}, seed {s.seed}"
+            f"{s.preset or 'default'} recipe, {s.engine} engine on {s.device}, "
+            f"{s.n_envs} environment{'s' * (s.n_envs > 1)}{workers}, seed {s.seed}"
         )
         say(f"{'Resuming' if progress.steps else 'Writing to'} {progress.run_dir}")
 
-    def _status(self, progress: Progress) -> str:
+    def _pace(self, progress: Progress) -> list[str]:
         first, total = self._first or progress, progress.settings.steps
+        parts = [f"{progress.steps:,}{f' of {total:,}' if total else ''} steps"]
         speed = (progress.steps - first.steps) / max(progress.seconds - first.seconds, 1e-3)
-        parts = [f"{progress.steps:,}{f' of {total:,}' if total else ''} steps", f"{speed:,.0f}/s"]
-        parts.append(str(datetime.timedelta(seconds=int(progress.seconds))))
+        parts += [f"{speed:,.0f}/s", _clock(progress.seconds)]
         if total and speed and progress.steps < total:
-            parts.append(
-                f"{datetime.timedelta(seconds=int((total - progress.steps) / speed))} left"
-            )
-        if returns := _returns(progress):
-            parts.append(f"greedy return {returns[-1][1]:,.4g}")
-        if progress.goal is not None:
-            parts.append(f"goal {progress.goal:g}")
-        return "  ·  ".join(parts)
+            parts.append(f"{_clock((total - progress.steps) / speed)} left")
+        return parts
 
     def _draw(self, progress: Progress) -> None:
         if progress.seconds >= self._next_line:
             self._next_line = progress.seconds + min(max(1, progress.seconds / 4), 60)
-            say(self._status(progress))
+            say(DOT.join(self._pace(progress) + _score(progress)))
 
 
 class Panel(Lines):
@@ -107,19 +116,18 @@ class Panel(Lines):
         from rich.text import Text
 
         width = max(10, min(CURVE_WIDTH, self._live.console.width - 12))
-        parts: list[Any] = [Text()]
+        parts: list[Any] = [Text(), Text(DOT.join(_score(progress)), "bold")]
         if returns := _returns(progress):
             steps, values = zip(*returns, strict=True)
             scale = [*values, *([] if progress.goal is None else [progress.goal])]
+            low, high = min(scale), max(scale)
             columns = np.interp(np.linspace(steps[0], steps[-1], width), steps, values).tolist()
-            labels = [f"{max(scale):,.4g}", *[""] * (CURVE_HEIGHT - 2), f"{min(scale):,.4g}"]
-            for label, line in zip(
-                labels, curve(columns, min(scale), max(scale), width), strict=True
-            ):
+            labels = [_number(high), *[""] * (CURVE_HEIGHT - 2), _number(low)]
+            for label, line in zip(labels, curve(columns, low, high, width), strict=True):
                 parts.append(Text.assemble((f"{label:>9} ", "dim"), (line, "cyan")))
         if total := progress.settings.steps:
             parts += [ProgressBar(total, progress.steps, width + 10), Text()]
-        parts.append(Text(printable(self._status(progress))))
+        parts.append(Text(DOT.join(self._pace(progress))))
         self._live.start()
         self._live.update(Group(*parts), refresh=True)
 

@@ -65,9 +65,7 @@ def _parameter(name: str) -> inspect.Parameter:
     about, kind = config.about(name), type(config.type_of(name)).__name__
     names, default = flag(name), shown_default(name)
     metavar: str | None = METAVARS.get(name) or {"IntType": "N", "FloatType": "X"}.get(kind, "NAME")
-    value_type: Any = (
-        str  # read by `config`, so that a flag means what the same text in a file does
-    )
+    value_type: Any = str  # `config` reads it, so a flag means what that text in a file does
     if kind == "BoolType":
         names, metavar, value_type = f"{names}/--no-{names[2:]}", None, bool
     elif kind == "DictType":

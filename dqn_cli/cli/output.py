@@ -27,10 +27,9 @@ def printable(text: str) -> str:
 
 def say(text: str, **style: Any) -> None:
     """Write to standard error, in Typer's `style` where that is a terminal."""
-    text = printable(text)
-    print(
-        typer.style(text, **style) if style and is_terminal() else text, file=sys.stderr, flush=True
-    )
+    text = typer.style(printable(text), **style) if style and is_terminal() else printable(text)
+    with contextlib.suppress(OSError):  # a reader that has left must not stop a run
+        print(text, file=sys.stderr, flush=True)
 
 
 def is_terminal() -> bool:

@@ -13,6 +13,13 @@ from dqn_cli.settings import MAIN, Settings
 if TYPE_CHECKING:
     from dqn_cli.training.reports import Result
 
+ENDINGS = {
+    "solved": "Solved",
+    "steps": "Finished",
+    "plateau": "Stopped improving",
+    "cap": "Reached the step cap",
+}
+
 
 def _main_option(name: str, text: str, metavar: str | None = None) -> Any:
     return typer.Option(name, help=text, metavar=metavar, rich_help_panel=MAIN)
@@ -36,7 +43,10 @@ def train(
     ] = False,
     **options: Any,
 ) -> "Result":
-    """Train a policy. Only --env is needed: dqn train --env CartPole-v1"""
+    """Train a policy, or resume a run.
+
+    Only --env is needed: dqn train --env CartPole-v1
+    """
     from dqn_cli.cli.display import display
     from dqn_cli.train import train
 
@@ -58,40 +68,23 @@ def train(
 def _sum_up(result: "Result", settings: Settings) -> None:
     from dqn_cli.training.reports import command
 
-    verdict = {
-        "solved": "Solved",
-        "steps": "Finished",
-        "plateau": "Stopped improving",
-        "cap": "Reached the step cap",
-    }[result.stopped_by]
-    say(
-        f"\n{verdict} after {result.steps:,} steps and {result.seconds:,.1f} s.",
-        bold=True,
-        fg="green" if result.solved else None,
-    )
+    ending = f"{ENDINGS[result.stopped_by]} after {result.steps:,} steps"
+    colour = "green" if result.solved else None
+    say(f"\n{ending} and {result.seconds:,.1f} s.", bold=True, fg=colour)
     if result.best_return is not None:
-        reached = (
-            ""
-            if result.goal is None
-            else f" The goal of {result.goal:g} is {'' if result.solved else 'not surely '}reached."
-        )
         say(
-            f"The best policy, from step {result.best_steps:,}, returned {result.best_return:,.5g} "
-            f"over {result.best_episodes} greedy episodes.{reached}"
+            f"The best policy, from step {result.best_steps:,}, returned "
+            f"{result.best_return:,.5g} over {result.best_episodes:,} greedy episodes."
         )
+        if result.goal is not None:
+            unsolved = "not proven" if result.best_return >= result.goal else "not reached"
+            say(f"The goal of {result.goal:g} is {'reached' if result.solved else unsolved}.")
+    folder, parent = result.run_dir, Path(result.run_dir).parent
     say("\nNext:")
-    say("  " + command(["eval", "--checkpoint", result.run_dir], settings))
-    parent = Path(result.run_dir).parent
-    say(
-        "  "
-        + shlex.join(
-            ["tensorboard", "--logdir", str(parent) if parent.name == "runs" else result.run_dir]
-        )
-    )
+    say("  " + command(["eval", "--checkpoint", folder], settings))
+    say(f"  tensorboard --logdir {shlex.quote(str(parent) if parent.name == 'runs' else folder)}")
     if not result.solved:
         say(
             "  "
-            + command(
-                ["train", "--resume", result.run_dir, "--steps", str(2 * result.steps)], settings
-            )
+            + command(["train", "--resume", folder, "--steps", str(2 * result.steps)], settings)
         )

@@ -1,7 +1,7 @@
 """A checkpoint: one policy, with all that it needs to stand alone."""
 
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -20,6 +20,7 @@ class About(msgspec.Struct, frozen=True):
     steps: int
     unit: Annotated[float, msgspec.Meta(gt=0)]  # the reward that an output of 1 stands for
     support: tuple[float, float] | None  # the outer atoms of a categorical head
+    trial: dict[str, Any] | None = None  # the evaluation that made it its run's best
 
 
 class Checkpoint(NamedTuple):

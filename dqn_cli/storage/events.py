@@ -34,7 +34,7 @@ DASHBOARD = {
 class EventFile:
     def __init__(self, folder: Path, settings: Settings, started: float) -> None:
         self.path = folder / f"events.out.tfevents.{time.time():.6f}"
-        self._file = self.path.open("wb")
+        self._file = self.path.open("wb", buffering=0)  # TensorBoard sees each point at once
         self._write(started, file_version="brain.Event:2")
         self._write(started, session_log={"status": event_pb2.SessionLog.START})
         self._write(started, summary={"value": [_hparams(settings, started), _dashboard()]})
@@ -42,9 +42,6 @@ class EventFile:
     def add(self, step: int, wall_time: float, scalars: dict[str, float]) -> None:
         values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
         self._write(wall_time, step=step, summary={"value": values})
-
-    def flush(self) -> None:
-        self._file.flush()
 
     def close(self) -> None:
         self._file.close()

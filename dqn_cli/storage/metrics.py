@@ -28,13 +28,16 @@ COLUMNS = [
 Row = dict[str, float]
 
 
-def read_rows(folder: Path, count: int | None = None) -> list[Row]:
-    """The first rows of a run's metrics, without the cells that are empty."""
+def read_rows(folder: Path) -> list[Row]:
+    """A run's metrics, without the cells that are empty."""
     try:
         text = (folder / METRICS).read_text("utf-8-sig")
         whole_lines = io.StringIO(text[: text.rfind("\n") + 1])  # a kill may have torn the last
-        rows = itertools.islice(csv.DictReader(whole_lines), count)
-        return [{name: float(cell) for name, cell in row.items() if cell} for row in rows]
+        cells = csv.DictReader(whole_lines)
+        rows = [{name: float(cell) for name, cell in row.items() if cell} for row in cells]
+        if not all(0 <= row.get(name, -1) < 1e18 for row in rows for name in ("step", "seconds")):
+            raise ValueError("a row lacks its step or its seconds")
+        return rows
     except FileNotFoundError:
         return []
     except (ValueError, TypeError, csv.Error) as error:
@@ -55,7 +58,6 @@ class MetricsLog:
         self._events = EventFile(folder, settings, self._started)
         for row in rows:
             self._add_event(row)
-        self._events.flush()
         for path in superseded:
             path.unlink()
 
@@ -68,7 +70,6 @@ class MetricsLog:
             with self._path.open("a", encoding="utf-8", newline="") as file:
                 csv.writer(file).writerow(self._cells(row))
         self._add_event(row)
-        self._events.flush()
 
     def close(self) -> None:
         self._events.close()

@@ -2,8 +2,11 @@
 
 import itertools
 import json
+import os
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +14,7 @@ import filelock
 
 from dqn_cli import config
 from dqn_cli.errors import InputError
-from dqn_cli.files import write_atomically
+from dqn_cli.files import remove_leftovers, write_atomically
 from dqn_cli.settings import Settings
 from dqn_cli.storage.snapshot import Snapshots
 
@@ -19,14 +22,14 @@ CONFIG, SUMMARY, LOCK = "config.yaml", "run.json", ".lock"
 
 
 def is_run(path: Path) -> bool:
-    return (path / CONFIG).is_file()
+    return os.path.isfile(path / CONFIG)  # noqa: PTH113  (pathlib raises if it may not look)
 
 
 def read_summary(path: Path) -> dict[str, Any]:
     """Versions and device, and under "result" how the run ended, once it has."""
     try:
-        return json.loads((path / SUMMARY).read_bytes())
-    except (OSError, ValueError):
+        return dict(json.loads((path / SUMMARY).read_bytes()))
+    except (OSError, ValueError, TypeError):
         return {}
 
 
@@ -35,7 +38,9 @@ def refuse_if_taken(path: Path) -> None:
         raise InputError(
             f"{path} already holds a run. Choose another --run-dir, or use --resume {path}"
         )
-    if path.is_file() or any(not file.name.startswith(".") for file in path.glob("*")):
+    with _writing("Choose another --run-dir."):
+        taken = path.is_file() or any(not file.name.startswith(".") for file in path.glob("*"))
+    if taken:
         raise InputError(f"{path} is not an empty folder. Choose another --run-dir.")
 
 
@@ -57,7 +62,7 @@ def new_folder(parent: Path, env: str) -> Path:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.snapshots = Snapshots(path / "resume")
+        self.snapshots = Snapshots(path)
         # The operating system frees the lock when its process dies, however that happens.
         self._lock = filelock.FileLock(path / LOCK, blocking=False)
         try:
@@ -66,19 +71,13 @@ class RunFolder:
             raise InputError(
                 f"{path} is in use by another dqn process. Stop that one first."
             ) from None
-        for leftover in path.glob(".*.tmp"):
-            leftover.unlink()
 
     @classmethod
     def create(cls, path: Path | None, env: str) -> "RunFolder":
-        try:
+        with _writing("Choose another --run-dir."):
             path = path or new_folder(Path("runs"), env)
             path.mkdir(parents=True, exist_ok=True)
             folder = cls(path)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {error.filename}: {error.strerror}. Choose another --run-dir."
-            ) from error
         refuse_if_taken(path)
         return folder
 
@@ -86,7 +85,10 @@ class RunFolder:
     def reopen(cls, path: Path) -> "RunFolder":
         if not is_run(path):
             raise InputError(f"{path} is not a run: it has no {CONFIG}. Give the run's folder.")
-        return cls(path)
+        with _writing("Resume a copy of the run, in a folder of your own."):
+            folder = cls(path)
+            remove_leftovers(path)
+        return folder
 
     def write_config(self, settings: Settings) -> None:
         write_atomically(self.path / CONFIG, config.to_yaml(settings).encode())
@@ -96,3 +98,13 @@ class RunFolder:
 
     def close(self) -> None:
         self._lock.release()
+
+
+@contextmanager
+def _writing(way_out: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {error.filename}: {error.strerror}. {way_out}"
+        ) from error

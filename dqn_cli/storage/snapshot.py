@@ -7,55 +7,71 @@ segments that are new, straight from the replay's memory.
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from dqn_cli.agent.replay import ReplayBuffer
 from dqn_cli.errors import InputError
+from dqn_cli.files import remove_leftovers
 from dqn_cli.storage import tensor_file
 
 STATE = "state.safetensors"
 SEGMENT_BYTES = 32_000_000
 
 
+class _Manifest(msgspec.Struct):
+    state: dict[str, Any]
+    segments: list[tuple[int, int]]
+
+
 class Snapshots:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._segments: list[tuple[int, int]] = []
+    def __init__(self, run: Path) -> None:
+        self._folder = run / "resume"
+        self._segments: list[tuple[int, int]] = []  # those that the state on disk lists
 
     def exists(self) -> bool:
         return (self._folder / STATE).exists()
 
     def save(self, state: dict[str, Any], replay: ReplayBuffer) -> None:
         self._folder.mkdir(exist_ok=True)
-        start_of_saved = {stop: start for start, stop in self._segments}
-        segments = []
-        for start, stop in _segments(replay):
-            if start_of_saved.get(stop, stop) <= start:
-                start = start_of_saved[stop]
-            else:
-                tensor_file.save(self._path(start, stop), "replay", replay.read(start, stop))
-            segments.append((start, stop))
+        self._remove_unlisted()  # what a killed save left must not take this one's room
+        segments = [self._save_segment(replay, *segment) for segment in _segments(replay)]
         arrays: dict[str, np.ndarray] = {}
-        about = {"state": _take_arrays(state, "", arrays), "segments": segments}
-        tensor_file.save(self._folder / STATE, "state", arrays, about)
+        manifest = _Manifest(_take_arrays(state, "", arrays), segments)
+        tensor_file.save(self._folder / STATE, "state", arrays, manifest)
         self._segments = segments
-        listed = {self._folder / STATE, *(self._path(*segment) for segment in segments)}
-        for path in set(self._folder.iterdir()) - listed:
-            path.unlink()
+        self._remove_unlisted()
 
     def load_state(self) -> dict[str, Any]:
-        arrays, about = tensor_file.load(self._folder / STATE, "state")
-        self._segments = [(int(start), int(stop)) for start, stop in about["segments"]]
-        return _put_arrays(about["state"], arrays)
+        arrays, manifest = tensor_file.load(self._folder / STATE, "state", _Manifest)
+        self._segments = manifest.segments
+        return _put_arrays(manifest.state, arrays)
 
-    def load_replay(self, replay: ReplayBuffer, table_rows: int) -> None:
+    def load_replay(self, replay: ReplayBuffer, limits: dict[str, int]) -> None:
+        """`limits` bounds the columns of indices, which the kernels follow without checking."""
         for start, stop in self._segments:
             saved, _ = tensor_file.load(self._path(start, stop), "replay")
-            # The kernels follow these numbers without checking them.
-            for name, limit in ("back", replay.capacity), ("observation.indices", table_rows):
-                if name in saved and not 0 <= saved[name].min() <= saved[name].max() < limit:
-                    raise InputError(f"{self._path(start, stop)} is damaged.")
+            sized = all(len(values) == stop - start <= replay.capacity for values in saved.values())
+            if not sized or not all(
+                0 <= saved[name].min() <= saved[name].max() < limits[name]
+                for name in saved.keys() & limits.keys()
+            ):
+                raise InputError(f"{self._path(start, stop)} is damaged.")
             replay.write(start, saved)
+
+    def _save_segment(self, replay: ReplayBuffer, start: int, stop: int) -> tuple[int, int]:
+        """The oldest segment keeps its file while the ring eats into it."""
+        for saved in self._segments:
+            if saved[0] <= start and saved[1] == stop:
+                return saved
+        tensor_file.save(self._path(start, stop), "replay", replay.read(start, stop))
+        return start, stop
+
+    def _remove_unlisted(self) -> None:
+        remove_leftovers(self._folder)
+        listed = {self._path(*segment) for segment in self._segments}
+        for path in set(self._folder.glob("replay-*.safetensors")) - listed:
+            path.unlink()
 
     def _path(self, start: int, stop: int) -> Path:
         return self._folder / f"replay-{start}-{stop}.safetensors"
@@ -77,7 +93,7 @@ def _segments(replay: ReplayBuffer) -> list[tuple[int, int]]:
 
 
 def _take_arrays(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
-    """Move the arrays of nested dicts to `arrays`, leaving their names, so that JSON holds the rest."""
+    """Move the arrays of nested dicts to `arrays`, leaving their names for JSON to hold."""
     if isinstance(value, np.ndarray):
         arrays[name] = value
         return {"$array": name}

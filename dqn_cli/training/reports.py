@@ -1,13 +1,23 @@
 """What a run tells its caller, while it goes and when it ends."""
 
 import dataclasses
+import platform
 import shlex
+import sys
 from pathlib import Path
+from typing import Any
 
+import msgspec
+
+from dqn_cli import __version__
 from dqn_cli.engines.architecture import BUILT_IN
 from dqn_cli.envs.group import Spaces
 from dqn_cli.settings import Settings
+from dqn_cli.storage.checkpoint import BEST, LAST
 from dqn_cli.storage.metrics import Row
+from dqn_cli.storage.run_folder import read_summary
+
+LIBRARIES = ("numpy", "gymnasium", "llvmlite", "torch", "ale_py")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +50,29 @@ class Result:
     stopped_by: str  # solved, steps, plateau or cap
     device: str
     engine: str
+
+
+def summary(settings: Settings, goal: float | None) -> dict[str, Any]:
+    """What run.json says of a run, beside its result."""
+    used = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
+    return {
+        "versions": {"dqn": __version__, "python": platform.python_version()} | used,
+        "platform": f"{platform.system()} {platform.machine()}",
+        "device": settings.device,
+        "engine": settings.engine,
+        "goal": goal,
+    }
+
+
+def stored_result(folder: Path) -> Result | None:
+    """How a run ended, if it has, with paths that follow its folder to where it is now."""
+    try:
+        result = msgspec.convert(read_summary(folder).get("result"), Result)
+    except msgspec.ValidationError:
+        return None
+    paths = {"run_dir": folder, "checkpoint": folder / BEST, "last_checkpoint": folder / LAST}
+    moved: dict[str, Any] = {name: str(path) for name, path in paths.items()}
+    return dataclasses.replace(result, **moved)
 
 
 def command(words: list[str], settings: Settings) -> str:

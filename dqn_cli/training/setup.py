@@ -1,4 +1,4 @@
-"""From what the user asked for to a task and an agent, refusing bad input before anything is written."""
+"""From what the user asked for to a task and an agent, refusing bad input on the way."""
 
 import logging
 from pathlib import Path
@@ -7,15 +7,15 @@ from typing import Any
 from dqn_cli import config, engines, usercode
 from dqn_cli.agent.agent import Agent
 from dqn_cli.engines.architecture import BUILT_IN, Architecture
-from dqn_cli.engines.base import NETWORKS
 from dqn_cli.envs.source import EnvLike, name_of
 from dqn_cli.envs.task import Task
 from dqn_cli.errors import InputError
-from dqn_cli.policy import refuse_misfit
 from dqn_cli.settings import Settings, refuse_contradictions
-from dqn_cli.storage import checkpoint
+from dqn_cli.storage.checkpoint import LAST
 from dqn_cli.storage.run_folder import CONFIG
-from dqn_cli.training import defaults
+from dqn_cli.storage.snapshot import Snapshots
+from dqn_cli.training import defaults, warm_start
+from dqn_cli.training.reports import stored_result
 
 log = logging.getLogger(__name__)
 
@@ -23,16 +23,6 @@ CHANGEABLE = (
     "steps", "until_return", "patience", "network", "device", "engine", "workers", "threads",
     "cuda_graph", "checkpoint_every",
 )  # fmt: skip
-SHAPING = (
-    "hidden",
-    "layer_norm",
-    "dueling",
-    "noisy",
-    "head",
-    "atoms",
-    "frame_stack",
-    "normalize_observations",
-)
 
 
 def new_run(
@@ -45,9 +35,7 @@ def new_run(
         if not env or env.startswith("<"):
             raise InputError("Name an environment, as in: dqn train --env CartPole-v1")
     if chosen.get("init_from"):
-        trained = checkpoint.load(chosen["init_from"]).about.settings
-        usercode.require_named(trained.network, chosen.get("network"), "--network")
-        chosen = {name: getattr(trained, name) for name in SHAPING} | chosen
+        chosen = warm_start.inherit(chosen)
     return env, chosen | {"env": name_of(env)}
 
 
@@ -56,27 +44,38 @@ def resumed_run(
 ) -> tuple[EnvLike, dict[str, Any]]:
     """The environment and the settings of a run, with the few changes that a resume may make."""
     stored, changes = config.read_file(folder / CONFIG), config.checked(flags)
+    new_run_instead = f"start a new run from these weights: --init-from {folder}"
+    if (folder / LAST).exists() and not Snapshots(folder).exists():
+        raise InputError(
+            f"The saved state of {folder} has been removed. Instead, {new_run_instead}"
+        )
     for name, value in changes.items():
         if name not in CHANGEABLE and value != stored.get(name):
-            raise InputError(
-                f"A resumed run keeps its {name}. To change it, start a new run from these weights: --init-from {folder}"
-            )
+            raise InputError(f"A resumed run keeps its {name}. To change it, {new_run_instead}")
     for name, given in ("env", env), ("network", changes.get("network")):
         if given is None:
             code = stored.get(name, "")
             usercode.require_named(code, usercode.remembered(code), f"--{name}")
-    if "device" not in changes and stored.get("device") in ("cuda", "mps"):
+    limits = {name: stored.get(name) for name in ("steps", "until_return")}
+    new_limit = any(changes.get(name, value) != value for name, value in limits.items())
+    if new_limit and (result := stored_result(folder)):
+        # The limit that ended the run would end it again at once.
+        stored["steps" if result.stopped_by == "steps" else "until_return"] = None
+    env = stored.get("env", "") if env is None else env
+    return env, stored | _new_hardware(stored, changes) | changes | {"env": name_of(env)}
+
+
+def _new_hardware(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """What follows from a change of device, be it asked for or forced by this machine."""
+    before = stored.get("device")
+    device = changes.get("device", before)
+    if "device" not in changes and device in ("cuda", "mps"):
         from dqn_cli.engines.torch_device import available_devices
 
-        if stored["device"] not in available_devices():
-            log.warning(
-                "This machine has no %s device, so the run goes on on the CPU.", stored["device"]
-            )
-            changes["device"] = "cpu"
-    if changes.get("device", stored.get("device")) != stored.get("device"):
-        stored["engine"] = "auto"
-    env = stored.get("env", "") if env is None else env
-    return env, stored | changes | {"env": name_of(env)}
+        if device not in available_devices():
+            log.warning(f"This machine has no {device} device, so the run goes on on the CPU.")
+            device = "cpu"
+    return {} if device == before else {"device": device, "engine": "auto", "cuda_graph": False}
 
 
 def open_task(env: EnvLike, chosen: dict[str, Any]) -> Task:
@@ -96,15 +95,15 @@ def resolve(task: Task, chosen: dict[str, Any]) -> Settings:
     if values.get("one_instance") or (needs_copies and not task.opens_twice()):
         values |= {"one_instance": True, "n_envs": 1, "workers": 0}
     settings = Settings(**values)
-    if settings.steps is not None and settings.steps < first_update(settings):
-        log.warning(
-            "%s steps will learn nothing: updates begin after learning_starts, at step %s. "
-            "Raise --steps or lower --learning-starts.",
-            f"{settings.steps:,}",
-            f"{first_update(settings):,}",
-        )
     refuse_contradictions(settings)
-    return engines.choose(Architecture.of(task.spaces, settings), settings)
+    settings = engines.choose(Architecture.of(task.spaces, settings), settings)
+    steps, first = settings.steps, first_update(settings)
+    if steps is not None and steps + -steps % settings.n_envs < first:
+        log.warning(
+            f"{steps:,} steps will learn nothing: updates begin after learning_starts, at step "
+            f"{first:,}. Raise --steps or lower --learning-starts."
+        )
+    return settings
 
 
 def first_update(settings: Settings) -> int:
@@ -115,13 +114,3 @@ def build_agent(task: Task, settings: Settings) -> Agent:
     return Agent(
         engines.build(Architecture.of(task.spaces, settings), settings), task.spaces, settings
     )
-
-
-def start_from(path: str, agent: Agent) -> None:
-    """Give a new agent a checkpoint's weights, and keep the scales that they were trained on."""
-    saved = checkpoint.load(path)
-    refuse_misfit(saved, agent.q.engine, "--init-from needs the same spaces and network.")
-    for network in NETWORKS:
-        agent.q.engine.load(network, saved.weights)
-    scales = {"unit": saved.about.unit, "support": saved.about.support}
-    agent.learner.calibration.restore(scales | {"due": 0, "rewarded": True, "fit_inputs": False})

@@ -1,4 +1,4 @@
-"""Turn Ctrl-C and SIGTERM into a request to stop, which the loop honours between two steps."""
+"""Turn Ctrl-C, SIGTERM and a hang-up into a request to stop, honoured between two steps."""
 
 import signal
 import threading
@@ -14,24 +14,32 @@ ECHO_SECONDS = 0.05  # a launcher such as make may pass on a signal that we also
 
 @contextmanager
 def deferred() -> Iterator[Callable[[], None]]:
-    """Yield a function that raises `Interrupted` once a signal has come. A second one acts at once."""
+    """Yield a function that raises `Interrupted` once a signal has come.
+
+    A Ctrl-C after that raises it at once.
+    """
     received: list[tuple[int, float]] = []
 
     def handle(number: int, frame: Any) -> None:
         if not received:
             received.append((number, time.monotonic()))
-        elif time.monotonic() - received[0][1] > ECHO_SECONDS:
+        elif number == signal.SIGINT and time.monotonic() - received[0][1] > ECHO_SECONDS:
             raise Interrupted(number, at_once=True)
 
     def check() -> None:
         if received:
             raise Interrupted(received[0][0])
 
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    previous = {number: signal.signal(number, handle) for number in numbers}
+    previous = {number: signal.signal(number, handle) for number in _stopping_signals()}
     try:
         yield check
     finally:
         for number, handler in previous.items():
-            signal.signal(number, handler)
+            signal.signal(number, handler or signal.SIG_DFL)  # None stands for one set from C
+
+
+def _stopping_signals() -> list[int]:
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangs_up else [])]  # not nohup

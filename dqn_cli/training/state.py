@@ -1,0 +1,94 @@
+"""All that a run needs to go on exactly: gather it, and put it back."""
+
+import dataclasses
+import json
+import logging
+from typing import Any
+
+import msgspec
+
+from dqn_cli.agent.agent import Agent
+from dqn_cli.envs.episodes import Episodes
+from dqn_cli.envs.group import Spaces
+from dqn_cli.errors import InputError
+from dqn_cli.settings import Settings
+from dqn_cli.storage.metrics import Row
+from dqn_cli.storage.run_folder import CONFIG, RunFolder
+from dqn_cli.training.referee import Referee
+from dqn_cli.training.setup import CHANGEABLE
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class State:
+    settings: Settings
+    spaces: Spaces
+    agent: Agent
+    episodes: Episodes
+    referee: Referee
+
+    def save(self, folder: RunFolder, seconds: float, pending: Row) -> None:
+        saved = {
+            "settings": self.settings,
+            "spaces": self.spaces,
+            "agent": self.agent.state(),
+            "episodes": self.episodes.state(),
+            "referee": self.referee.state(),
+            "seconds": seconds,
+            "pending": pending,
+        }
+        folder.snapshots.save(saved, self.agent.replay)
+
+    def load(self, folder: RunFolder) -> tuple[float, Row]:
+        """Returns the seconds and the pending metrics that `save` was given."""
+        try:
+            saved = folder.snapshots.load_state()
+            self._refuse_changes(saved, folder)
+            self._load_replay(saved, folder)
+            self.agent.restore(saved["agent"])
+            self.episodes.restore(saved["episodes"])
+            self.referee.restore(saved["referee"])
+            return msgspec.convert((saved["seconds"], saved["pending"]), tuple[float, Row])
+        except InputError as error:
+            error.add_note(f"To start a new run from its weights, use --init-from {folder.path}")
+            raise
+        except (LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+            raise InputError(
+                f"The saved state of {folder.path} is damaged ({error!r}). "
+                f"To start a new run from its weights, use --init-from {folder.path}"
+            ) from error
+
+    def bring_back_episodes(self) -> None:
+        if lost := self.episodes.bring_back():
+            log.warning(
+                f"{len(lost)} of {self.settings.n_envs} episodes could not be brought back, and "
+                "restart: the environment does not repeat itself for a seed, or they were very "
+                "long. The run goes on, but not exactly as an unbroken one."
+            )
+            self.agent.abandon(lost, self.episodes.observations)
+
+    def _refuse_changes(self, saved: dict[str, Any], folder: RunFolder) -> None:
+        now = msgspec.to_builtins(self.settings)
+        for name, then in saved["settings"].items():
+            free = name in CHANGEABLE or name == "env"
+            if not free and json.dumps(then) != json.dumps(now.get(name, then)):
+                raise InputError(
+                    f"{folder.path} was trained with {name}: {json.dumps(then)}, and a resumed "
+                    f"run keeps that. Put it back in its {CONFIG}."
+                )
+        if msgspec.convert(saved["spaces"], Spaces) != self.spaces:
+            raise InputError(
+                f"This environment's spaces differ from those that {folder.path} was trained on."
+            )
+
+    def _load_replay(self, saved: dict[str, Any], folder: RunFolder) -> None:
+        replay, counters = self.agent.replay, saved["agent"]["replay"]
+        limits = {
+            "back": replay.capacity,
+            "action": self.spaces.actions.count,
+            "observation.indices": int(self.spaces.observations.categories[1].sum()),
+        }
+        folder.snapshots.load_replay(replay, limits)
+        if counters["written"] != replay.written:
+            raise ValueError("it lists the wrong replay segments")

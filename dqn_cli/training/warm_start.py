@@ -1,0 +1,78 @@
+"""--init-from: start a new run from a checkpoint's weights."""
+
+import logging
+from typing import Any
+
+from dqn_cli import usercode
+from dqn_cli.agent.agent import Agent
+from dqn_cli.engines.architecture import BUILT_IN
+from dqn_cli.engines.base import NETWORKS
+from dqn_cli.errors import InputError
+from dqn_cli.policy import refuse_misfit
+from dqn_cli.settings import Settings
+from dqn_cli.storage import checkpoint
+from dqn_cli.storage.checkpoint import About, Checkpoint
+
+log = logging.getLogger(__name__)
+
+BODY = ("hidden", "layer_norm", "frame_stack")  # without these, the weights mean nothing
+HEAD = ("head", "atoms", "dueling", "noisy")  # a preset decides these
+
+
+def inherit(chosen: dict[str, Any]) -> dict[str, Any]:
+    """Add the settings that shape the checkpoint's network to those that the user chose."""
+    file = checkpoint.find(chosen["init_from"])
+    trained = checkpoint.load(file).about.settings
+    usercode.require_named(trained.network, chosen.get("network"), "--network")
+    for name in BODY:
+        if chosen.get(name, value := getattr(trained, name)) != value:
+            raise InputError(
+                f"The weights in {file} were trained with {name} {value}, not {chosen[name]}. "
+                f"Give {_flag(name, value)}, or drop --init-from."
+            )
+    names = [*BODY, "normalize_observations"]
+    names += [] if chosen.get("preset") else HEAD
+    names += ["network"] if trained.network in BUILT_IN else []
+    inherited = {name: getattr(trained, name) for name in names}
+    return inherited | chosen | {"init_from": str(file.resolve())}
+
+
+def load(agent: Agent, settings: Settings) -> None:
+    """Give a new agent the weights, and keep the scales that they were trained on."""
+    saved, engine = checkpoint.load(str(settings.init_from)), agent.q.engine
+    same_outputs = _same_outputs(saved.about, settings, engine.architecture.actions)
+
+    def stays_fresh(name: str) -> bool:
+        if name.endswith("_sigma") and settings.noisy != saved.about.settings.noisy:
+            return True
+        return not same_outputs and name.startswith(f"layers.{len(settings.hidden)}.")
+
+    weights = {name: w for name, w in engine.weights("online").items() if stays_fresh(name)}
+    weights |= {name: w for name, w in saved.weights.items() if not stays_fresh(name)}
+    way_out = "--init-from needs the same observations and network."
+    refuse_misfit(Checkpoint(weights, saved.about), engine, way_out)
+    for network in NETWORKS:
+        engine.load(network, weights)
+    scales: dict[str, Any] = {"fit_inputs": False}
+    if same_outputs:
+        scales |= {"unit": saved.about.unit, "support": saved.about.support, "rewarded": True}
+    else:
+        log.warning("The checkpoint's head or actions differ, so the last layer starts afresh.")
+    calibration = agent.learner.calibration
+    calibration.restore(calibration.state() | scales)
+
+
+def _same_outputs(trained: About, settings: Settings, actions: int) -> bool:
+    names = ["head", "dueling"] + ["atoms"] * (settings.head != "scalar")
+    return (
+        trained.spaces.actions.count == actions
+        and all(getattr(trained.settings, name) == getattr(settings, name) for name in names)
+        and (settings.v_min is None or trained.support == (settings.v_min, settings.v_max))
+    )
+
+
+def _flag(name: str, value: Any) -> str:
+    name = name.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{name}" if value else f"--no-{name}"
+    return f"--{name} {','.join(map(str, value)) if isinstance(value, tuple) else value}"
