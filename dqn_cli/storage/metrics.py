@@ -59,7 +59,11 @@ class MetricsLog:
         for row in rows:
             self._add_event(row)
         for path in superseded:
-            path.unlink()
+            # A running TensorBoard stalls if its file vanishes, so only the next resume deletes it.
+            if path.stat().st_size:
+                path.write_bytes(b"")
+            else:
+                path.unlink()
 
     def add(self, row: Row) -> None:
         self.rows.append(row)

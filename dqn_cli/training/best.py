@@ -8,7 +8,7 @@ import msgspec
 from dqn_cli.errors import InputError
 from dqn_cli.storage import checkpoint
 from dqn_cli.storage.checkpoint import Checkpoint
-from dqn_cli.training.judge import Trial
+from dqn_cli.training.judge import Judge, Trial
 from dqn_cli.training.referee import Referee
 
 
@@ -32,6 +32,11 @@ class BestFile:
         """The episodes of the policy in the file."""
         return self._inherited or self._referee.judge.best
 
+    @property
+    def solved(self) -> bool | None:
+        goal, trial = self._referee.goal, self.trial
+        return None if goal is None or trial is None else Judge(best=trial).reached(goal)
+
     def update(self) -> None:
         best, trial = self._referee.best, self._referee.judge.best
         if best is None or trial is None or best is self._offered:
@@ -44,6 +49,6 @@ class BestFile:
 
     def _is_as_good(self, trial: Trial, other: Trial) -> bool:
         goal = self._referee.goal if self._best_by == "return" else None
-        if goal is not None and trial.reaches(goal) != other.reaches(goal):
-            return trial.reaches(goal)
+        if goal is not None and trial.proves(goal) != other.proves(goal):
+            return trial.proves(goal)
         return trial.lead_over(other)[0] >= 0

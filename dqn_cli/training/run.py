@@ -129,10 +129,8 @@ class Run:
             self._on_progress(progress)
 
     def _result(self, stopped_by: str) -> Result:
-        best, goal, path = self._best.trial, self._referee.goal, self.folder.path
-        steps, seconds, solved = self.agent.steps, self._seconds(), None
-        if best and goal is not None:
-            solved = self._referee.judge.reached(goal)
+        best, path = self._best.trial, self.folder.path
+        steps, seconds = self.agent.steps, self._seconds()
         return Result(
             run_dir=str(path),
             checkpoint=str(path / BEST),
@@ -142,8 +140,8 @@ class Run:
             target_syncs=self.agent.learner.syncs,
             seconds=seconds,
             steps_per_second=steps / seconds,
-            solved=solved,
-            goal=goal,
+            solved=self._best.solved,
+            goal=self._referee.goal,
             best_return=statistics.fmean(best.returns) if best else None,
             best_episodes=len(best.returns) if best else 0,
             best_steps=best.steps if best else steps,
