@@ -11,3 +11,4 @@ max_grad_norm: 0
 exploration_final_eps: 0.05
 exploration_top_eps: 0
 exploration_hold: 1
+exploration_waits: false

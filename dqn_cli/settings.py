@@ -134,7 +134,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "Steps over which that power rises to 1.")] = 200_000
 
     exploration_steps: Annotated[Positive, about(EXPLORATION,
-        "Steps after learning_starts over which ε falls from 1.")] = 10_000
+        "Steps after learning_starts over which ε falls from 1.")] = 3000
+    exploration_waits: Annotated[bool, about(EXPLORATION,
+        "Keep ε at 1 for as long as every step has paid the same and none has terminated.")] = True
     exploration_final_eps: Annotated[Fraction, about(EXPLORATION,
         "The final ε, or the lowest rung of the ladder.")] = 0.01
     exploration_top_eps: Annotated[Fraction, about(EXPLORATION,

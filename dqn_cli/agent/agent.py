@@ -53,6 +53,7 @@ class Agent:
         if outcome.endings:
             self.explorer.restart(outcome.endings)
         self.steps += len(rewards)
+        self.explorer.observe(rewards, terminated, self.steps)
 
     def learn(self) -> None:
         self.learner.learn(self.steps)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dqn_cli.settings import Settings
 
+ZIPF_POWER = 1.5  # longer holds than the 2 of the paper, which find sparse rewards sooner
 LOWEST_RUNG = 1e-3  # a geometric ladder cannot start from 0
 RUNG_CHANGE = 1e-3  # the chance a step, so that an endless episode does not keep one ε
 
@@ -20,10 +21,12 @@ class Explorer:
         self._settings, self._actions = settings, range(actions)
         self._random = random.Random(settings.seed)
         self._holds = range(1, settings.exploration_hold + 1)
-        self._hold_odds = list(itertools.accumulate(n**-2.0 for n in self._holds))  # Zipf
+        self._hold_odds = list(itertools.accumulate(n**-ZIPF_POWER for n in self._holds))  # Zipf
         self._final_eps = [settings.exploration_final_eps] * settings.n_envs
         self._held = [0] * settings.n_envs
         self._steps_held = [0] * settings.n_envs
+        self._first_reward: float | None = None
+        self._decay_start = None if settings.exploration_waits else settings.learning_starts
         self.restart(range(settings.n_envs))
 
     def epsilon(self, steps: int) -> float:
@@ -47,6 +50,14 @@ class Explorer:
                 self.restart([lane])
         return actions
 
+    def observe(self, rewards: list[float], terminated: list[bool], steps: int) -> None:
+        """Until some outcome differs, all actions look alike, and greed would only stand still."""
+        if self._decay_start is None:
+            if self._first_reward is None:
+                self._first_reward = rewards[0]
+            if any(terminated) or any(reward != self._first_reward for reward in rewards):
+                self._decay_start = max(steps, self._settings.learning_starts)
+
     def restart(self, lanes: Iterable[int]) -> None:
         """These lanes begin a new episode."""
         low = max(self._settings.exploration_final_eps, LOWEST_RUNG)
@@ -61,6 +72,8 @@ class Explorer:
         return {
             "random": np.array(self._random.getstate()[1], np.uint32),
             "final_eps": self._final_eps.copy(),
+            "first_reward": self._first_reward,
+            "decay_start": self._decay_start,
             "held": self._held.copy(),
             "steps_held": self._steps_held.copy(),
         }
@@ -72,8 +85,11 @@ class Explorer:
             state["held"],
             state["steps_held"],
         )
+        self._first_reward, self._decay_start = state["first_reward"], state["decay_start"]
 
     def _decay(self, steps: int) -> float:
         """1 through the warm-up, then falling in a straight line to 0."""
-        passed = (steps - self._settings.learning_starts) / self._settings.exploration_steps
+        if self._decay_start is None:
+            return 1.0
+        passed = (steps - self._decay_start) / self._settings.exploration_steps
         return 1.0 if passed < 0 else max(0.0, 1 - passed)

@@ -18,6 +18,7 @@ from dqn_cli.errors import RunError
 from dqn_cli.settings import Settings
 
 BLOCK_ROWS = 512  # updates that are due together share one draw and one pass for their targets
+IMAGE_BLOCK_ROWS = 128
 BLOCKS_PER_READING = 16  # how often the loss is worked out, for the log
 AVERAGE_RATE = 0.25
 
@@ -36,8 +37,8 @@ class Learner:
         self.policy_network: Network = "average" if s.average_steps else "online"
         self.updates = self.syncs = self._clock = self._blocks = 0
         self._average_interval = math.ceil(s.average_steps * AVERAGE_RATE)
-        # Pictures are all arithmetic, and large blocks of them only fall out of the cache.
-        self._block_size = 1 if q.engine.architecture.images else max(1, BLOCK_ROWS // s.batch_size)
+        block_rows = IMAGE_BLOCK_ROWS if q.engine.architecture.images else BLOCK_ROWS
+        self._block_size = max(1, block_rows // s.batch_size)
         self._rows = q.engine.device.put(np.arange(s.batch_size))
         self._learn_block = q.engine.device.compile(self._block)
         self._readings: list[tuple[int, Array, Array]] = []

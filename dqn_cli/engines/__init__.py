@@ -1,5 +1,7 @@
 """Forward, backward and Adam: compiled for small networks on the CPU, torch for everything."""
 
+import os
+
 from msgspec.structs import replace
 
 from dqn_cli.engines.architecture import Architecture
@@ -7,6 +9,9 @@ from dqn_cli.engines.base import Engine
 from dqn_cli.envs.task import cores
 from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
+
+# Read when torch loads. Threads that spin while they wait slow every other run many times over.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 WORTH_A_GPU = 200_000_000  # multiplications in one forward pass
 

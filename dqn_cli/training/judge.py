@@ -15,15 +15,11 @@ from dqn_cli.errors import InputError, did_you_mean
 from dqn_cli.evaluate import mean_infos
 from dqn_cli.settings import Settings
 
-FIRST_ROUND, FEWEST_TO_SOLVE, MOST_EPISODES = 4, 32, 2048
+FIRST_ROUND, FEWEST_TO_SOLVE, MOST_EPISODES = 4, 32, 4096
 FRESH_EPISODES = 100  # "solved" promises the goal as the mean of this many new episodes
 SURE = 2.0  # standard errors
-PLAY_SHARE = 0.3  # evaluation steps per training step, unless the goal is in sight
-
-
-def standard_error(values: np.ndarray, also_over: float = math.inf) -> float:
-    """Of the mean, or of its difference from the mean of `also_over` more draws."""
-    return float(values.std(ddof=1)) * math.sqrt(1 / len(values) + 1 / also_over)
+PLAY_SHARE = 0.5  # evaluation steps per training step, unless the goal is in sight
+NEVER = 1e18
 
 
 class Trial(msgspec.Struct):
@@ -37,13 +33,33 @@ class Trial(msgspec.Struct):
         """The mean lead in score over the seeds that both played, and its standard error."""
         shared = min(len(self.scores), len(other.scores))
         leads = np.subtract(self.scores[:shared], other.scores[:shared])
-        return float(leads.mean()), standard_error(leads)
+        return float(leads.mean()), float(leads.std(ddof=1)) / math.sqrt(shared)
 
-    def reaches(self, goal: float, also_over: float = math.inf) -> bool:
-        returns = np.array(self.returns)
-        if len(returns) < FEWEST_TO_SOLVE:
-            return False
-        return bool(returns.mean() - SURE * standard_error(returns, also_over) >= goal)
+    def clears(self, goal: float, played: float, fresh: float = FRESH_EPISODES) -> bool:
+        """Whether such returns, over `played` episodes, promise the goal over `fresh` new ones."""
+        margin = SURE * np.std(self.returns, ddof=1) * math.sqrt(1 / played + 1 / fresh)
+        return bool(np.mean(self.returns) - margin >= goal)
+
+    def proves(self, goal: float, fresh: float = FRESH_EPISODES) -> bool:
+        played = len(self.returns)
+        return played >= FEWEST_TO_SOLVE and self.clears(goal, played, fresh)
+
+    def reaches(self, goal: float) -> bool:
+        """Whether the expected return is surely the goal or more."""
+        return self.proves(goal, fresh=math.inf)
+
+    def may_prove(self, goal: float) -> bool:
+        """Whether more episodes stand a fair chance of proving the goal."""
+        played = len(self.returns)
+        if played < FEWEST_TO_SOLVE / 2:
+            return bool(np.mean(self.returns) >= goal)
+        return (
+            not self.proves(goal)
+            and self.clears(
+                goal, math.inf, 2 * FRESH_EPISODES if played < FEWEST_TO_SOLVE else FRESH_EPISODES
+            )
+            and played < FRESH_EPISODES
+        )
 
 
 class Judge(msgspec.Struct):
@@ -64,82 +80,51 @@ class Judge(msgspec.Struct):
         """Evaluate the current policy. Returns its episodes, and whether it is the best so far."""
         budget = PLAY_SHARE * max(steps - self.last_steps, steps / 10 if final else 0)
         episodes = play(range(FIRST_ROUND))
-        first_cost = cost = _length(episodes)
+        cost = _length(episodes)
         while True:
             returns = [episode.total_reward for episode in episodes]
             trial = Trial(steps, returns, _scores(episodes, settings.best_by))
-            solved = goal is not None and trial.reaches(goal, FRESH_EPISODES)
-            if len(episodes) >= MOST_EPISODES:
-                break
-            may_solve = (
-                goal is not None
-                and not solved
-                and not self.solved
-                and _may_solve(trial, goal, final)
+            lead, error = trial.lead_over(self.best) if self.best else (0, 0)
+            chasing = goal is not None and trial.may_prove(goal) and (lead >= 0 or not self.solved)
+            affordable = 2 * _length(episodes) <= budget and lead >= -SURE * error
+            # A few lucky episodes must not unseat a policy that has played many.
+            challenging = (
+                self.best is not None
+                and lead >= 0
+                and lead <= SURE * error
+                and len(returns) < len(self.best.returns)
             )
-            if not (may_solve or (2 * cost <= budget and not self._clearly_worse(trial))):
+            if len(episodes) >= MOST_EPISODES or not (chasing or affordable or challenging):
                 break
             episodes += play(range(len(episodes), 2 * len(episodes)))
-            cost = _length(episodes)
+            if self.solved or not chasing:
+                cost = _length(episodes)
 
-        # Of two equal policies the later has the better values. A first solution always wins.
-        is_best = self.best is None or trial.lead_over(self.best)[0] >= 0
-        if settings.best_by == "return" and solved != self.solved:
-            is_best = solved or (is_best and self._may_replace_solution(trial))
-        if is_best:
-            self.best, self.solved = trial, solved or (self.solved and settings.best_by == "return")
+        solved = goal is not None and trial.proves(goal)
+        # Of two equal policies the later has the better values. A solution beats what is none.
+        by_solving = solved != self.solved and settings.best_by == "return"
+        if is_best := solved if by_solving else lead >= 0:
+            self.best, self.solved = trial, solved
         lead, error = trial.lead_over(self.milestone) if self.milestone else (1, 0)
         if lead > SURE * error:
             self.milestone = trial
-        self.last_steps = steps
-        self.due = next_evaluation(steps, settings, first_cost)
+        self.last_steps, self.due = steps, next_evaluation(steps, settings, cost)
         return episodes, is_best
 
     def reached(self, goal: float) -> bool:
-        """Whether the best policy's mean return is surely the goal or more."""
-        return self.solved or (self.best is not None and self.best.reaches(goal))
+        return self.best is not None and self.best.reaches(goal)
 
     def stalled(self, steps: int, patience: int) -> bool:
-        return self.milestone is not None and steps - self.milestone.steps >= max(
-            patience, self.milestone.steps / 2
-        )
-
-    def _clearly_worse(self, trial: Trial) -> bool:
-        if self.best is None:
-            return False
-        lead, error = trial.lead_over(self.best)
-        return lead < -SURE * error
-
-    def _may_replace_solution(self, trial: Trial) -> bool:
-        return self.best is not None and len(trial.returns) >= min(
-            len(self.best.returns), FEWEST_TO_SOLVE
-        )
+        improved = self.milestone.steps if self.milestone else steps
+        return steps - improved >= max(patience, improved / 2)
 
 
 def next_evaluation(steps: int, settings: Settings, cost: int = 0) -> float:
-    if settings.eval_every is not None:
-        return (
-            (steps // settings.eval_every + 1) * settings.eval_every
-            if settings.eval_every
-            else 1e18
-        )
-    return max(steps, settings.learning_starts) + max(
-        settings.learning_starts, 1000, steps / 20, min(cost / PLAY_SHARE, max(steps, 5000))
-    )
-
-
-def _may_solve(trial: Trial, goal: float, final: bool) -> bool:
-    """Whether more episodes stand a fair chance of proving the goal."""
-    returns = np.array(trial.returns)
-    count, margin = len(returns), returns.mean() - goal
-    if count < FEWEST_TO_SOLVE:
-        return bool(margin >= -0.5 * standard_error(returns))
-    needed = (
-        SURE
-        * returns.std(ddof=1)
-        * math.sqrt(1 / (4 * count) + (0 if final else 1 / FRESH_EPISODES))
-    )
-    return bool(margin >= needed and count < 256)
+    """Unless the user has set the interval, wait until training has earned the last one's cost."""
+    if (every := settings.eval_every) is not None:
+        return (steps // every + 1) * every if every else NEVER
+    earned = min(cost / PLAY_SHARE, max(steps, 5000))
+    return max(steps, settings.learning_starts) + max(1000, steps / 20, earned)
 
 
 def _length(episodes: list[Episode]) -> int:
