@@ -66,39 +66,18 @@ class Episodes:
 
     def bring_back(self) -> list[int]:
         """Play the running episodes again. Restart those that turn out otherwise, and list them."""
-        log, now = list(self._log), self._clock
-        alive = [lane for lane in self._lanes if now - self._seeded_at[lane] <= len(log)]
         wanted = frames.newest(self.observations)
         seen = {name: np.empty_like(values) for name, values in wanted.items()}
-        returns = [0.0] * len(self._lanes)
-
-        def note(lanes: list[int], observations: Fields) -> None:
-            for name, values in observations.items():
-                seen[name][lanes] = values
-
-        # Every lane starts when it first did, so that all arrive together, as Atari's must.
-        for tick in range(min((self._seeded_at[lane] for lane in alive), default=now), now + 1):
-            if moving := [lane for lane in alive if self._seeded_at[lane] < tick]:
-                self.group.send(moving, [log[tick - now - 1][lane] for lane in moving])
-                outcome = self.group.receive()
-                note(moving, outcome.observations)
-                for lane, reward in zip(moving, outcome.rewards, strict=True):
-                    returns[lane] += reward if tick > self._began_at[lane] else 0
-                if ended := [moving[row] for row in outcome.endings]:
-                    alive = [i for i in alive if i not in ended or tick <= self._began_at[i]]
-                    note(ended, self.group.reset(ended, [None] * len(ended)))
-            if starting := [lane for lane in alive if self._seeded_at[lane] == tick]:
-                note(starting, self.group.reset(starting, [self._seeds[i] for i in starting]))
-
+        returns = self._play_again(seen)
         lost = [
             lane
             for lane in self._lanes
-            if lane not in alive
-            or returns[lane] != self._returns[lane]
+            if returns.get(lane) != self._returns[lane]
             or not all(np.array_equal(wanted[name][lane], seen[name][lane]) for name in seen)
         ]
         if lost:
-            self.observations = frames.restart(self.observations, lost, self._begin(lost, now))
+            first = self._begin(lost, self._clock)
+            self.observations = frames.restart(self.observations, lost, first)
             for lane in lost:
                 self._returns[lane] = 0.0
         return lost
@@ -139,3 +118,37 @@ class Episodes:
         for lane, seed in seeds.items():
             self._seeds[lane], self._seeded_at[lane] = seed, now
         return observations
+
+    def _play_again(self, seen: Fields) -> dict[int, float]:
+        """The return of each lane that got through its log. `seen` gets the last observations."""
+        log, now, seeded_at = list(self._log), self._clock, self._seeded_at
+        returns = {lane: 0.0 for lane in self._lanes if now - seeded_at[lane] <= len(log)}
+
+        def note(lanes: list[int], observations: Fields) -> None:
+            for name, values in observations.items():
+                seen[name][lanes] = values
+
+        def step(actions: dict[int, int], tick: int) -> None:
+            lanes = list(actions)
+            self.group.send(lanes, list(actions.values()))
+            outcome = self.group.receive()
+            note(lanes, outcome.observations)
+            for row, lane in enumerate(lanes):
+                if tick > self._began_at[lane]:  # before that, it is an earlier episode
+                    returns[lane] += outcome.rewards[row]
+                    if row in outcome.endings:
+                        del returns[lane]
+            if ended := [lanes[row] for row in outcome.endings if lanes[row] in returns]:
+                note(ended, self.group.reset(ended, [None] * len(ended)))
+
+        # Every lane starts when it first did, so that all arrive together, as Atari's must.
+        for tick in range(min((seeded_at[lane] for lane in returns), default=now), now + 1):
+            actions = {i: log[tick - now - 1][i] for i in returns if seeded_at[i] < tick}
+            if "mask" in seen:  # an episode that has gone otherwise may forbid the logged action
+                for lane in [i for i, action in actions.items() if not seen["mask"][i, action]]:
+                    del actions[lane], returns[lane]
+            if actions:
+                step(actions, tick)
+            if starting := [lane for lane in returns if seeded_at[lane] == tick]:
+                note(starting, self.group.reset(starting, [self._seeds[i] for i in starting]))
+        return returns

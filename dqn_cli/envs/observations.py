@@ -54,10 +54,13 @@ class Leaf(msgspec.Struct, frozen=True):
     def batch(self, observations: Sequence[Any]) -> np.ndarray:
         """This leaf of each observation, as rows. Axes of length 1 may come and go."""
         try:
+            parts = observations
             for key in self.path:
-                observations = [observation[key] for observation in observations]
-            values = np.array(observations, self.dtype)
+                parts = [part[key] for part in parts]
+            values = np.array(parts, self.dtype)
         except (LookupError, TypeError, ValueError, OverflowError) as error:
+            if len(observations) > 1:  # they may only differ in such axes
+                return np.concatenate([self.batch([one]) for one in observations])
             raise Misfit(f"{self.name} does not fit its space: {error!r}") from None
         if (shape := values.shape[1:]) == self.shape:
             return values

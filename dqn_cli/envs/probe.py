@@ -36,7 +36,11 @@ def probe(env: gym.Env, spaces: Spaces) -> Findings:
             mask = spaces.mask_reader(env)(observation, info)
         except Exception as error:
             raise blame(error) from error
-        action = decode(int(spaces.actions.legal(mask).argmax()))
+        if not (legal := spaces.actions.legal(mask)).any():
+            raise InputError(
+                "The action mask allows no action, yet the episode goes on. End it there."
+            )
+        action = decode(int(legal.argmax()))
         wall, cpu = time.perf_counter(), time.thread_time()
         observation, _, terminated, truncated, info = _checked(5, env.step, action)
         times.append((time.perf_counter() - wall, time.thread_time() - cpu))

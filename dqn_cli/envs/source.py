@@ -72,7 +72,7 @@ class _ForgetLastAction(gym.Wrapper):
 
 
 def _from_spec(spec: EnvSpec, arguments: dict[str, Any], step_limit: int | None) -> gym.Env:
-    limit = {"max_episode_steps": step_limit} if step_limit else {}
+    limit: dict[str, Any] = {"max_episode_steps": step_limit} if step_limit else {}
     unchecked = dataclasses.replace(spec, order_enforce=False, disable_env_checker=True)
     env = gym.make(unchecked, **arguments | limit)
     return _ForgetLastAction(env) if spec.entry_point == "minatar.gym:BaseEnv" else env

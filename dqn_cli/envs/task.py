@@ -122,7 +122,7 @@ class Task:
         if not self.step_limit and env.has_wrapper_attr("_max_episode_steps"):
             self.step_limit = env.get_wrapper_attr("_max_episode_steps")
         self._slow = seconds > SLOW_STEP
-        if self._slow and cpu_seconds < seconds / 2:
+        if self._slow and cpu_seconds < seconds / WAITING_WORKERS:
             self._workers = max(cores(), WAITING_WORKERS)
         elif self._slow and cores() > 1:
             self._workers = cores()
