@@ -1,0 +1,146 @@
+"""Pictures of any layout and type, the user's own network, and other people's environments."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from toy_envs import BRIEF, Quiz, assert_learns_quiz, assert_same_weights, train
+
+import dqn_cli
+from dqn_cli import InputError, usercode
+from dqn_cli.envs.observations import Observations
+from dqn_cli.envs.task import Task
+from dqn_cli.settings import Settings
+
+SMALL = {"steps": 480, "learning_starts": 96, "batch_size": 16, "learning_rate": 1e-3, "threads": 1}
+NETWORK = """
+from torch import nn
+
+seen = []
+
+class Spy(nn.Flatten):
+    def forward(self, x):
+        seen.append(x)
+        return x.view(len(x), -1)
+
+def make(shape):
+    return Spy()
+"""
+
+
+def pictures(shape, dtype, brightest):
+    """The space, and two pictures in which opposite halves are lit."""
+    lit = np.arange(np.prod(shape)).reshape(shape) < np.prod(shape) / 2
+    shown = [(brightest * half).astype(dtype) for half in (lit, ~lit)]
+    return spaces.Box(0, brightest, shape, dtype), shown
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind", "layout"),
+    [
+        ((7, 7, 3), "numbers", (7, 7, 3)),
+        ((8, 8, 12), "numbers", (8, 8, 12)),
+        ((64, 64, 3), "image", (64, 64, 3)),
+        ((3, 64, 64), "image", (64, 64, 3)),
+        ((40, 40), "image", (40, 40, 1)),
+        ((3, 48, 64), "image", (48, 64, 3)),
+        ((4, 48, 64, 3), "image", (48, 64, 12)),
+    ],
+)
+def test_the_layout_is_found(shape, kind, layout):
+    (leaf,) = Observations.of(spaces.Box(0, 255, shape, np.uint8)).leaves
+    assert (leaf.kind, leaf.image_shape) == (kind, layout)
+
+
+def test_a_table_of_numbers_is_no_picture():
+    for space in spaces.Box(-np.inf, np.inf, (30, 30)), spaces.Box(0, 1, (100, 3)):
+        assert Observations.of(space).leaves[0].height_axis is None
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "brightest", "network"),
+    [
+        ((7, 7, 3), np.uint8, 255, "auto"),
+        ((7, 7, 3), bool, 1, "conv"),
+        ((64, 64, 3), np.uint8, 255, "auto"),
+        ((3, 64, 64), np.float32, 1, "auto"),
+        ((40, 40), np.float64, 255, "auto"),
+    ],
+)
+def test_pictures_are_learnt(shape, dtype, brightest, network):
+    assert_learns_quiz(*pictures(shape, dtype, brightest), network=network, **SMALL)
+
+
+def test_a_picture_in_a_dict_beside_a_number():
+    space, (left, right) = pictures((24, 24), np.uint8, 255)
+    shown = [{"eye": left, "x": [0]}, {"eye": right, "x": [0]}, {"eye": left, "x": [1]}]
+    both = spaces.Dict({"eye": space, "x": spaces.Box(0, 1, (1,))})
+    assert_learns_quiz(both, shown, **SMALL | {"steps": 1000, "learning_rate": 3e-3})
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "brightest"),
+    [
+        ((6, 8, 3), np.uint8, 255),
+        ((3, 6, 8), np.float32, 255),
+        ((6, 8, 3), np.float32, 1),
+        ((6, 8, 3), bool, 1),
+    ],
+)
+def test_your_network_gets_channels_first_pixels_scaled_once(shape, dtype, brightest):
+    Path("net.py").write_text(NETWORK)
+    space, shown = pictures(shape, dtype, brightest)
+    run = train(lambda: Quiz(space, shown), network="net.py:make", **SMALL | {"steps": 120})
+    dqn_cli.load(run.checkpoint, network="net.py:make").act(shown[0])
+    seen = usercode.load("net.py:make").__globals__["seen"][-1]
+    channels_first = shown[0] if shape[0] == 3 else shown[0].transpose(2, 0, 1)
+    np.testing.assert_array_equal(seen[0], channels_first > 0)
+
+
+def test_your_network_reads_numbers_too_and_runs_only_when_named():
+    Path("net.py").write_text(NETWORK)
+    shown = [[0, 1], [1, 0]]
+    run = train(lambda: Quiz(spaces.Box(0, 1, (2,)), shown), network="net.py:make", steps=800)
+    with pytest.raises(InputError, match=r"--network \S*net.py:make"):
+        dqn_cli.load(run.checkpoint)
+    assert [*map(dqn_cli.load(run.checkpoint, network="net.py:make").act, shown)] == [0, 1]
+
+
+def test_a_network_that_does_not_fit_is_told_the_shape():
+    Path("net.py").write_text("from torch import nn\ndef make(shape): return nn.Linear(3, 3)")
+    with pytest.raises(InputError, match=r"input shape, here \(4,\)"):
+        train("CartPole-v1", network="net.py:make")
+
+
+def test_the_layout_is_shown(capsys):
+    from dqn_cli.cli.display import Lines
+
+    space, shown = pictures((3, 48, 64), np.uint8, 255)
+    train(lambda: Quiz(space, shown), on_progress=Lines().show, **SMALL | {"steps": 8})
+    assert "48×64 image, 3 channel" in capsys.readouterr().err
+
+
+def test_minatar_by_its_id_resumes_exactly():
+    pytest.importorskip("minatar")
+    game, settings = "MinAtar/Breakout-v1", {"env_args": {"sticky_action_prob": 0.5}}
+    whole, half = train(game, steps=800, **settings), train(game, steps=400, **settings)
+    assert_same_weights(whole, dqn_cli.train(resume=half.run_dir, steps=800))
+    alone, together = (dqn_cli.evaluate(whole.checkpoint, episodes=40, n_envs=n) for n in (1, 8))
+    assert alone == together
+
+
+def test_minigrid_trains_without_its_text(caplog):
+    pytest.importorskip("minigrid")
+    run = train("minigrid:MiniGrid-Empty-8x8-v0", workers=0, **BRIEF)
+    assert "Leaving out observation['mission']" in caplog.text
+    assert dqn_cli.load(run.checkpoint).spaces.fields == {
+        "numbers": ((147,), np.uint8),
+        "indices": ((1,), np.int32),
+    }
+
+
+def test_highway_opens_as_a_table_of_numbers():
+    pytest.importorskip("highway_env")
+    task = Task("highway_env:highway-fast-v0", Settings())
+    assert (task.spaces.fields, task.spaces.actions.count) == ({"numbers": ((25,), np.float32)}, 5)
