@@ -1,0 +1,110 @@
+"""The program that trains a sweep's runs, one after another: jobs come in on a pipe, events go out.
+
+When the pipe closes, because the sweep was stopped or was killed, it saves its run and leaves.
+"""
+
+import contextlib
+import gc
+import logging
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pickle import UnpicklingError
+from typing import IO
+
+import cloudpickle
+import filelock
+import gymnasium as gym
+
+from dqn_cli import native
+from dqn_cli.errors import InputError, RunError
+from dqn_cli.experiments.jobs import Advanced, Ended, Event, Job, Warned
+from dqn_cli.files import cache_folder
+from dqn_cli.storage.run_folder import is_run
+from dqn_cli.train import train
+from dqn_cli.training.reports import Progress
+
+SECONDS_TO_SAVE = 120  # after which an environment that hangs is given up
+
+
+def run(job: Job, send: Callable[[Event], None]) -> None:
+    """Train a job's run, or go on with it."""
+
+    def report(progress: Progress) -> None:
+        returns = (row["eval/return"] for row in reversed(progress.rows) if "eval/return" in row)
+        send(Advanced(job.name, progress.steps, next(returns, None)))
+
+    if job.spec:
+        gym.registry.setdefault(job.spec.id, job.spec)
+    settings = dict(job.settings)
+    name = settings.pop("env")
+    if is_run(job.folder):
+        own_network = {"network": settings["network"]} if "network" in settings else {}
+        train(job.factory or name, resume=job.folder, on_progress=report, **own_network)
+    else:
+        train(job.factory or name, run_dir=job.folder, on_progress=report, **settings)
+
+
+class _Forward(logging.Handler):
+    def __init__(self, send: Callable[[Event], None]) -> None:
+        super().__init__()
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._send(Warned(record.getMessage()))
+
+
+def _load_kernels() -> None:
+    """One worker of a machine compiles them, and the others wait for it."""
+    with contextlib.suppress(OSError), filelock.FileLock(cache_folder() / "kernels.lock"):
+        native._library()
+
+
+def _listen(requests: IO[bytes], inbox: queue.SimpleQueue) -> None:
+    with contextlib.suppress(EOFError, UnpicklingError):
+        while True:
+            inbox.put(cloudpickle.load(requests))
+    inbox.put(None)
+    signal.raise_signal(signal.SIGTERM)  # a run saves on it; without a run, it ends the process
+    time.sleep(SECONDS_TO_SAVE)
+    os._exit(1)
+
+
+def _serve() -> None:
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # what the environment prints must not enter the pipe
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()
+
+    def send(event: Event) -> None:
+        with contextlib.suppress(OSError):
+            cloudpickle.dump(event, answers)
+            answers.flush()
+
+    inbox: queue.SimpleQueue = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    logging.getLogger("dqn_cli").addHandler(_Forward(send))
+    _load_kernels()
+    for name, pickled_job in iter(inbox.get, None):
+        error = None
+        try:
+            run(cloudpickle.loads(pickled_job), send)
+        except (InputError, RunError) as fault:
+            error = str(fault)
+        except Exception:
+            error = traceback.format_exc().rstrip()
+        except KeyboardInterrupt:
+            os._exit(128 + signal.SIGTERM)
+        sys.stdout.flush()
+        send(Ended(name, error))
+    os._exit(0)  # the listener is still asleep
+
+
+if __name__ == "__main__":
+    _serve()
