@@ -97,6 +97,7 @@ class RunFolder:
         write_atomically(self.path / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
 
     def close(self) -> None:
+        self.snapshots.segments.close()
         self._lock.release()
 
 

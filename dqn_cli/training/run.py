@@ -66,6 +66,7 @@ class Run:
         self._check_signals()
         if now >= self._progress_time:
             self._report_progress()
+            self.folder.snapshots.segments.write_ahead(self.agent.replay)
         if steps >= self._referee.judge.due:
             self._evaluate()
         if reason_to_stop(self._state):

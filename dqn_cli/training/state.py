@@ -6,6 +6,7 @@ import logging
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from dqn_cli.agent.agent import Agent
 from dqn_cli.envs.episodes import Episodes
@@ -14,6 +15,7 @@ from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
 from dqn_cli.storage.metrics import Row
 from dqn_cli.storage.run_folder import CONFIG, RunFolder
+from dqn_cli.storage.tensor_file import DAMAGE
 from dqn_cli.training.referee import Referee
 from dqn_cli.training.setup import CHANGEABLE
 
@@ -53,7 +55,7 @@ class State:
         except InputError as error:
             error.add_note(f"To start a new run from its weights, use --init-from {folder.path}")
             raise
-        except (LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+        except (*DAMAGE, LookupError, ArithmeticError, RuntimeError) as error:
             raise InputError(
                 f"The saved state of {folder.path} is damaged ({error!r}). "
                 f"To start a new run from its weights, use --init-from {folder.path}"
@@ -89,6 +91,13 @@ class State:
             "action": self.spaces.actions.count,
             "observation.indices": int(self.spaces.observations.categories[1].sum()),
         }
-        folder.snapshots.load_replay(replay, limits)
-        if counters["written"] != replay.written:
-            raise ValueError("it lists the wrong replay segments")
+        folder.snapshots.segments.load(replay, limits)
+        # The kernels follow these numbers too without checking them.
+        links = replay.written - counters["latest"]
+        indices = saved["episodes"]["observations"].get("indices", np.zeros(0))
+        if not (
+            counters["written"] == replay.written
+            and ((links >= 0) & (links <= 2 * replay.n_envs)).all()
+            and ((indices >= 0) & (indices < limits["observation.indices"])).all()
+        ):
+            raise ValueError("an index is out of range")
