@@ -1,0 +1,101 @@
+"""Write docs/settings.md from the declaration of the settings: python docs/make_settings.py"""
+
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from dqn_cli import config
+from dqn_cli.settings import Settings
+from dqn_cli.training import defaults
+
+INTRODUCTION = """\
+<!-- Written by docs/make_settings.py from dqn_cli/settings.py. Edit those, not this page. -->
+# Settings
+
+Every setting is a flag, a key in a YAML file and a keyword of `dqn_cli.train`:
+
+| flag | file given to `--config` | Python |
+|---|---|---|
+| `--learning-rate 1e-4` | `learning_rate: 1e-4` | `learning_rate=1e-4` |
+| `--hidden 64,64` | `hidden: [64, 64]` | `hidden=(64, 64)` |
+| `--no-dueling` | `dueling: false` | `dueling=False` |
+| `--env-arg map_name=8x8` | `env_args: {map_name: 8x8}` | `env_args={"map_name": "8x8"}` |
+
+Later sources override earlier ones: the defaults, the defaults for the kind of observation, the
+preset, the file, the flags. A run's `config.yaml` holds every setting, so it repeats the run, and
+a preset given beside it changes nothing.
+
+- Counts and intervals are in environment steps, summed over all environments.
+- `1e5` and `100_000` are numbers, and `none` unsets a setting. Quotes keep an environment's
+  argument as text: `--env-arg 'mode="off"'`. Keys inside `env_args` are always text.
+- An unknown key, a repeated key or a value out of range is refused by name.
+"""
+KINDS = """\
+## Defaults by kind of observation
+
+A grid is a small array with a height and a width, read as numbers. An image goes through
+convolutions. Atari also takes the defaults for images. An empty cell keeps the default above.
+"""
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value in (None, "", {}):
+        return "unset"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def table(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def groups() -> list[str]:
+    parts = []
+    for title, names in itertools.groupby(config.FIELDS, lambda name: config.about(name).title):
+        rows = [
+            [
+                f"`{name}`",
+                shown(getattr(Settings(), name)),
+                config.about(name).description,
+                config.describe_type(name),
+            ]
+            for name in names
+        ]
+        parts += [f"## {title}\n", table(["setting", "default", "meaning", "takes"], rows)]
+    return parts
+
+
+def kinds() -> list[str]:
+    columns = {"grid": defaults.GRID, "image": defaults.IMAGE, "Atari": defaults.ATARI}
+    rows = [
+        [f"`{name}`", *(shown(own[name]) if name in own else "" for own in columns.values())]
+        for name in config.FIELDS
+        if any(name in own for own in columns.values())
+    ]
+    limits = (
+        f"The default `buffer_size` shrinks to fit in {defaults.REPLAY_BYTES / 1e9:g} GB, and the "
+        "default `average_steps` grows\nwith a very large `Discrete` observation.\n"
+    )
+    return [KINDS, table(["setting", *columns], rows), limits]
+
+
+def presets() -> list[str]:
+    rows = []
+    for name, file in config.presets().items():
+        own = config.read_file(file)
+        base = f"`{own.pop('preset')}`" if "preset" in own else "the defaults"
+        rows.append([f"`{name}`", base, ", ".join(f"`{k}: {shown(v)}`" for k, v in own.items())])
+    rows.sort(key=lambda row: (row[1] != "the defaults", row[0]))
+    return ["## Presets\n", table(["preset", "extends", "with"], rows)]
+
+
+def page() -> str:
+    return "\n".join([INTRODUCTION, *groups(), *kinds(), *presets()])
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("settings.md").write_text(page(), "utf-8")
