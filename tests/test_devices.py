@@ -1,0 +1,78 @@
+"""The GPU path: without a GPU on tensors that hold no data, and with one for real."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+import dqn_cli
+from dqn_cli import config, engines
+from dqn_cli.agent.agent import Agent
+from dqn_cli.engines import torch_engine
+from dqn_cli.engines.architecture import Architecture
+from dqn_cli.envs.actions import Actions
+from dqn_cli.envs.group import Spaces
+from dqn_cli.envs.observations import Observations
+from dqn_cli.settings import Settings
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+MIXED = gym.spaces.Dict(
+    image=gym.spaces.Box(0, 255, (40, 40, 3), np.uint8),
+    numbers=gym.spaces.Box(0, 1, (3,)),
+    room=gym.spaces.Discrete(5),
+)
+
+
+@pytest.mark.parametrize("preset", ["default", "dqn", "qr", "munchausen", "rainbow"])
+def test_an_update_stays_on_its_device_and_never_waits_for_the_host(preset, monkeypatch):
+    """A fake tensor raises if it meets one from another device, or if its value is read."""
+    chosen = config.gather({"preset": preset, "n_envs": 1, "frame_stack": 2, "buffer_size": 64})
+    settings = Settings(**chosen, engine="torch", device="meta", hidden=(8,), batch_size=4)
+    spaces = Spaces(Observations.of(MIXED), Actions.of(gym.spaces.Discrete(3)), "info")
+    agent = Agent(engines.build(Architecture.of(spaces, settings), settings), spaces, settings)
+    observation = spaces.observations.encode([MIXED.sample()]) | {"mask": np.ones((1, 3), bool)}
+    for _ in range(5):
+        agent.replay.add(observation, 0, 1.0, observation, False, False)
+    # There is no fused Adam for this device, so its call is only checked for where its tensors lie.
+    calls = []
+    monkeypatch.setattr(torch_engine, "adam", lambda *lists, **_: calls.append(lists))
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        agent.learner._update(2)
+    assert len(calls) == 2
+    assert {tensor.device.type for tensors in calls[0] for tensor in tensors} == {"meta"}
+
+
+@pytest.mark.gpu
+@needs_cuda
+@pytest.mark.parametrize("cuda_graph", [False, True])
+@pytest.mark.parametrize("preset", [None, "prioritized", "c51"])
+def test_cuda_learns_what_the_cpu_does(preset, cuda_graph):
+    chosen = {"preset": preset, "steps": 800, "learning_starts": 400, "eval_every": 0}
+    chosen |= {"exploration_final_eps": 1, "learning_rate": 1e-4, "n_steps": 1}
+    on_cpu = load_file(dqn_cli.train("Taxi-v4", **chosen).checkpoint)
+    run = dqn_cli.train("Taxi-v4", device="cuda", cuda_graph=cuda_graph, **chosen)
+    for key, values in load_file(run.checkpoint).items():
+        assert np.abs(values - on_cpu[key]).sum() <= 2e-4 * values.size, key
+    assert dqn_cli.train(resume=run.run_dir, steps=1200, device="cpu").steps == 1200
+
+
+@pytest.mark.gpu
+@needs_cuda
+@pytest.mark.parametrize("cuda_graph", [False, True])
+def test_pong_runs_on_cuda(cuda_graph):
+    chosen = {"preset": "rainbow", "steps": 2000, "learning_starts": 1000, "eval_every": 0}
+    run = dqn_cli.train("ALE/Pong-v5", cuda_graph=cuda_graph, **chosen)
+    assert (run.device, run.updates) == ("cuda", 250)
+    assert np.isfinite(dqn_cli.load(run.checkpoint).q_values(np.zeros((84, 84), np.uint8))).all()
+
+
+@pytest.mark.gpu
+@needs_cuda
+def test_a_replay_on_cuda_is_made_of_gpu_tensors_and_must_fit():
+    replay = dqn_cli.ReplayBuffer(16, MIXED["numbers"], device="cuda")
+    replay.add([1, 2, 3], 0, 1.0, [4, 5, 6], False, False)
+    assert all(part.is_cuda for part in replay.sample(2))
+    with pytest.raises(dqn_cli.InputError, match="--buffer-size"):
+        dqn_cli.ReplayBuffer(10**9, MIXED["image"], device="cuda")
