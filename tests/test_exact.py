@@ -185,6 +185,8 @@ def hidden_starts():
     [
         (None, {}, "--env"),
         ("CartPole-v1", {}, "dqn eval"),
+        ("Pendulum-v1", {}, "dqn eval"),
+        ("Taxi-v4", {"env_args": {"fickle_passenger": True}}, "fickle"),
         ("Blackjack-v1", {}, "dqn eval"),
         (Corridor, {"gamma": 1.1}, "gamma"),
         (Corridor, {"epsilon": float("nan")}, "epsilon"),

@@ -128,7 +128,8 @@ def _describe(env: EnvLike | None, policy: Policy | None, env_args: dict[str, An
     if policy:
         task = open_task(policy, env, env_args)
     elif env is not None:
-        task = Task(env, Settings(env_args=env_args or {}))
+        # With `discretize`, a continuous task gets the table's refusal, and not training's.
+        task = Task(env, Settings(env_args=env_args or {}, discretize=2))
     else:
         raise InputError("Name a task, such as --env FrozenLake-v1, or give a --checkpoint.")
     task.close()

@@ -39,6 +39,8 @@ class Table:
                 f"dqn exact needs Discrete observations and actions, and a table {FORM}, as "
                 "FrozenLake, Taxi and CliffWalking have. For other environments, use dqn eval."
             )
+        if getattr(env.unwrapped, "fickle_passenger", False):  # too rare for random play to show
+            raise InputError("Taxi's table leaves out the fickle passenger. Use dqn eval.")
         if observations.n > MAX_STATES:
             raise InputError(f"{observations} has too many states. The limit is {MAX_STATES:,}.")
         self._env, self._spaces = env, spaces
