@@ -1,0 +1,31 @@
+"""dqn export"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dqn_cli.cli.options import CheckpointOption, NetworkOption
+from dqn_cli.cli.output import JsonFlag, say
+
+if TYPE_CHECKING:
+    from dqn_cli.export import Exported
+
+
+def export(
+    checkpoint: CheckpointOption,
+    output: Annotated[str, typer.Option(metavar="FILE.onnx", help="The file to write.")],
+    network: NetworkOption = None,
+    as_json: JsonFlag = False,
+) -> "Exported":
+    """Write a checkpoint as an ONNX model that takes raw observations and gives Q-values."""
+    from dqn_cli.export import OUTPUT, export
+
+    model = export(checkpoint, output, network=network)
+    say(f"Wrote {model.output}", bold=True)
+    for name, port in model.inputs.items():
+        say(f"  input    {name}: {port.dtype} [{', '.join(map(str, port.shape))}]")
+    say(f"  output   {OUTPUT}: float32 [batch, {len(model.actions)}]")
+    say(f"  checked  ONNX Runtime differs from torch by at most {model.max_difference:.1e}")
+    if model.masked:
+        say("This task masks actions. Take the largest Q-value among the legal ones.")
+    return model
