@@ -1,6 +1,7 @@
 """dqn eval"""
 
-from typing import TYPE_CHECKING, Annotated
+import dataclasses
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,12 +18,16 @@ def evaluate(
     env: Annotated[
         str | None,
         typer.Option(
-            metavar="ENV", help="The environment, if it is your own code or not the one trained on."
+            "--env",
+            metavar="ENV",
+            help="The environment, if it is your own code or not the one trained on.",
         ),
     ] = None,
     env_arg: EnvArgOption = None,
     network: NetworkOption = None,
-    episodes: Annotated[int, typer.Option(metavar="N", help="How many episodes to play.")] = 100,
+    episodes: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many episodes to play.")
+    ] = 100,
     seed: Annotated[
         int, typer.Option(metavar="N", help="Which episodes. Training never sees them.")
     ] = 0,
@@ -43,15 +48,27 @@ def evaluate(
             help="Episodes to play at once. It changes only the speed.",
         ),
     ] = None,
+    video: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Film the first episode beside its Q-values, as .mp4 or .gif."
+        ),
+    ] = None,
     device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or mps.")] = "cpu",
     as_json: JsonFlag = False,
-) -> "Evaluation":
+) -> dict[str, Any]:
     """Play greedy episodes with a checkpoint, and report the mean return with its interval."""
     from dqn_cli.evaluate import evaluate
     from dqn_cli.policy import load
 
     policy = load(checkpoint, network=network, device=device)
     env_args = config.parse_pairs(env_arg or [])
+    film = None
+    if video is not None:  # first, so that an environment that cannot render fails at once
+        from dqn_cli.video import record
+
+        film = record(policy, video, env, seed=seed, env_args=env_args, max_steps=max_steps)
+        say(f"Wrote {film.file}: {film.steps:,} steps, return {film.total_reward:,.5g}")
     result = evaluate(
         policy,
         env,
@@ -62,20 +79,20 @@ def evaluate(
         n_envs=n_envs,
     )
     _sum_up(result)
-    return result
+    return dataclasses.asdict(result) | {"video": film and dataclasses.asdict(film)}
 
 
 def _sum_up(result: "Evaluation") -> None:
-    count = len(result.returns)
+    count, lowest, highest = len(result.returns), min(result.returns), max(result.returns)
     say(f"Mean return {result.mean:,.5g} over {count:,} episode{'s' * (count > 1)}", bold=True)
+    goal = result.threshold
     lines = {
         "95% interval": result.ci95 and "{:,.5g} to {:,.5g}".format(*result.ci95),
-        "spread": f"std {result.std:,.3g}, from {min(result.returns):,.5g} to {max(result.returns):,.5g}",
+        "spread": f"std {result.std:,.3g}, from {lowest:,.5g} to {highest:,.5g}",
         "mean length": f"{result.mean_length:,.1f} steps",
-        "threshold": result.threshold is not None
-        and f"{result.threshold:g}, {'reached' if result.mean >= result.threshold else 'not reached'}",
+        "threshold": goal is not None and f"{goal:g}, {'not ' * (result.mean < goal)}reached",
         "cut short": result.capped
-        and f"{result.capped} episodes, at {result.step_cap:,} steps (--max-steps)",
+        and f"{result.capped:,} of {count:,}, at {result.step_cap:,} steps (--max-steps)",
     }
     for label, text in [
         *lines.items(),
