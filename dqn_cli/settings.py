@@ -116,7 +116,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     gradient_steps: Annotated[int, Meta(ge=1, le=10**6), about(LEARNING,
         "Updates in a round.")] = 1
     target_update_interval: Annotated[Positive, about(LEARNING,
-        "Steps between syncs of the target network.")] = 200
+        "Steps between syncs of the target network.")] = 100
     tau: Annotated[float, Meta(gt=0, le=1), about(LEARNING,
         "How far a sync moves the target network. Below 1: Polyak averaging.")] = 1.0
     max_grad_norm: Annotated[float, Meta(ge=0, le=1e30), about(LEARNING,

@@ -9,7 +9,8 @@ import numpy as np
 
 from dqn_cli.settings import Settings
 
-ZIPF_POWER = 1.5  # longer holds than the 2 of the paper, which find sparse rewards sooner
+HOLD_POWER = 2.0  # a random action is held for n steps with odds of 1 / n to this power
+SEARCH_POWER = 1.3  # longer holds while there is nothing to exploit
 LOWEST_RUNG = 1e-3  # a geometric ladder cannot start from 0
 RUNG_CHANGE = 1e-3  # the chance a step, so that an endless episode does not keep one ε
 
@@ -21,7 +22,10 @@ class Explorer:
         self._settings, self._actions = settings, range(actions)
         self._random = random.Random(settings.seed)
         self._holds = range(1, settings.exploration_hold + 1)
-        self._hold_odds = list(itertools.accumulate(n**-ZIPF_POWER for n in self._holds))  # Zipf
+        self._hold_odds, self._search_odds = (
+            list(itertools.accumulate(n**-power for n in self._holds))
+            for power in (HOLD_POWER, SEARCH_POWER)
+        )
         self._final_eps = [settings.exploration_final_eps] * settings.n_envs
         self._held = [0] * settings.n_envs
         self._steps_held = [0] * settings.n_envs
@@ -36,6 +40,7 @@ class Explorer:
 
     def act(self, greedy: list[int], legal: np.ndarray | None, steps: int) -> list[int]:
         decay, chance, actions = self._decay(steps), self._random.random, greedy.copy()
+        odds = self._search_odds if self._decay_start is None else self._hold_odds
         for lane, final_eps in enumerate(self._final_eps):
             if self._steps_held[lane] and (legal is None or legal[lane, self._held[lane]]):
                 self._steps_held[lane] -= 1
@@ -43,9 +48,7 @@ class Explorer:
             elif (draw := chance()) < decay + (1 - decay) * final_eps:
                 choices = self._actions if legal is None else legal[lane].nonzero()[0].tolist()
                 actions[lane] = self._held[lane] = self._random.choice(choices)
-                self._steps_held[lane] = (
-                    self._random.choices(self._holds, cum_weights=self._hold_odds)[0] - 1
-                )
+                self._steps_held[lane] = self._random.choices(self._holds, cum_weights=odds)[0] - 1
             elif draw > 1 - RUNG_CHANGE:
                 self.restart([lane])
         return actions

@@ -103,7 +103,9 @@ class Judge(msgspec.Struct):
         solved = goal is not None and trial.proves(goal)
         # Of two equal policies the later has the better values. A solution beats what is none.
         by_solving = solved != self.solved and settings.best_by == "return"
-        if is_best := solved if by_solving else lead >= 0:
+        # The best so far was picked for its luck too, so it must clearly beat a longer trial.
+        longer = self.best is not None and len(returns) > len(self.best.returns)
+        if is_best := solved if by_solving else lead >= -SURE * error * longer:
             self.best, self.solved = trial, solved
         lead, error = trial.lead_over(self.milestone) if self.milestone else (1, 0)
         if lead > SURE * error:
