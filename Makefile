@@ -1,0 +1,63 @@
+# `make` sets everything up and trains CartPole. Each target installs what it needs into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: train install test lint kills bench bench-quick bench-learning test-gpu bench-gpu
+
+train: install
+	$(BIN)/dqn train --env CartPole-v1
+
+install: .venv/installed
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n auto --dist worksteal
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+kills: .venv/installed-dev
+	$(BIN)/python -m benchmarks.kills
+
+bench: .venv/installed-dev .venv-peers/installed
+	$(BIN)/python -m benchmarks
+
+bench-quick: .venv/installed-dev
+	$(BIN)/python -m benchmarks --only ours
+
+bench-learning: .venv/installed-dev
+	$(BIN)/python -m benchmarks.learning
+	$(BIN)/python -m benchmarks.held_out
+
+test-gpu: .venv/installed-dev
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU'"
+	$(BIN)/pytest -q -m gpu
+
+bench-gpu: test-gpu .venv-peers/installed
+	$(BIN)/python -m benchmarks --device cuda
+	$(BIN)/dqn train --env ALE/Pong-v5 --device cuda --cuda-graph --until-return 18
+
+# PyPI's torch for Linux brings gigabytes of CUDA, so without an NVIDIA GPU look for a CPU build:
+# first among pip's own sources, then at PyTorch's.
+TORCH := torch==2.13.0
+.venv/torch .venv-peers/torch:
+	$(PYTHON) -m venv $(@D)
+	@if [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null; then \
+		$(@D)/bin/pip install -q $(TORCH)+cpu 2>/dev/null || \
+		$(@D)/bin/pip install -q $(TORCH) --index-url https://download.pytorch.org/whl/cpu; \
+	fi
+	touch $@
+
+.venv/installed: pyproject.toml .venv/torch
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml .venv/torch
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@ .venv/installed
+
+.venv-peers/installed: benchmarks/peers/requirements.txt .venv-peers/torch
+	.venv-peers/bin/pip install -q -r $<
+	touch $@
