@@ -46,7 +46,7 @@ TORCH := torch==2.13.0
 	$(PYTHON) -m venv $(@D)
 	@if [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null; then \
 		$(@D)/bin/pip install -q $(TORCH)+cpu 2>/dev/null || \
-		$(@D)/bin/pip install -q $(TORCH) --index-url https://download.pytorch.org/whl/cpu; \
+		$(@D)/bin/pip install -q $(TORCH) --index-url https://download.pytorch.org/whl/cpu || true; \
 	fi
 	touch $@
 

@@ -17,7 +17,7 @@ FRESH_SEED_OFFSET = 1_000_000  # Keeps the check's seed apart from every trainin
 
 
 def warm_up(task: str) -> None:
-    """Fill numba's cache, which a user pays for once after installing, not on each run."""
+    """Compile the kernels, which a user pays for once after installing, not on each run."""
     _train("--env", task, "--seed", 0)
 
 
@@ -42,7 +42,7 @@ def solve(task: str, seed: int) -> dict[str, Any]:
 
 def work(workload: Workload, engine: str, device: str) -> float:
     flags = _flags(workload, "qr" if workload.quantiles else "dqn", engine, device)
-    _train(*flags, "--steps", _first_steps(workload))  # Fills numba's cache.
+    _train(*flags, "--steps", _first_steps(workload))  # Compiles the kernels.
     return _steady_rate(flags, _first_steps(workload), 1_024, STEADY_SECONDS)
 
 
