@@ -8,7 +8,7 @@ import msgspec
 from dqn_cli.errors import InputError
 from dqn_cli.storage import checkpoint
 from dqn_cli.storage.checkpoint import Checkpoint
-from dqn_cli.training.judge import Judge, Trial
+from dqn_cli.training.judge import Trial
 from dqn_cli.training.referee import Referee
 
 
@@ -35,7 +35,7 @@ class BestFile:
     @property
     def solved(self) -> bool | None:
         goal, trial = self._referee.goal, self.trial
-        return None if goal is None or trial is None else Judge(best=trial).reached(goal)
+        return None if goal is None or trial is None else trial.reaches(goal)
 
     def update(self) -> None:
         best, trial = self._referee.best, self._referee.judge.best

@@ -14,6 +14,7 @@ from dqn_cli.envs.episodes import Episodes
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.envs.task import Task
 from dqn_cli.errors import BadStep, EnvError, InputError, Interrupted, RunError
+from dqn_cli.settings import Settings
 from dqn_cli.storage.metrics import Row
 from dqn_cli.storage.run_folder import RunFolder, refuse_if_taken
 from dqn_cli.training import setup, signals, warm_start
@@ -57,8 +58,8 @@ def open_run(
             if path:
                 refuse_if_taken(path)
         task = stack.enter_context(closing(setup.open_task(env, chosen)))
-        state = _assemble(task, chosen, stack)
-        settings = state.settings
+        settings = setup.resolve(task, chosen, resuming=bool(resume))
+        state = _assemble(task, settings, stack)
         stack.enter_context(_naming_the_step(state.agent))
         seconds, pending = _go_on(state, folder) if folder else _begin(state)
 
@@ -76,8 +77,7 @@ def open_run(
             yield run
 
 
-def _assemble(task: Task, chosen: dict[str, Any], stack: ExitStack) -> State:
-    s = setup.resolve(task, chosen)
+def _assemble(task: Task, s: Settings, stack: ExitStack) -> State:
     agent = setup.build_agent(task, s)
     group = stack.enter_context(closing(task.open(s.n_envs, local=s.one_instance)))
     episodes = Episodes(group, s.seed, s.frame_stack)
@@ -103,6 +103,7 @@ def _go_on(state: State, folder: RunFolder) -> tuple[float, Row]:
             f"To go on, add --steps with more than {state.agent.steps:,}."
         )
         raise NothingLeft(result)
+    setup.warn_if_too_short(state.settings, state.agent.steps)
     state.bring_back_episodes()
     return loaded
 

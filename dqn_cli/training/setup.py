@@ -87,7 +87,7 @@ def open_task(env: EnvLike, chosen: dict[str, Any]) -> Task:
     return Task(env, Settings(**chosen))
 
 
-def resolve(task: Task, chosen: dict[str, Any]) -> Settings:
+def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Settings:
     """Lay the user's choices over the defaults for this task, and settle what was left to us."""
     values = defaults.for_task(task) | chosen
     values["network"] = usercode.anchored(values.get("network", "auto"))
@@ -97,13 +97,18 @@ def resolve(task: Task, chosen: dict[str, Any]) -> Settings:
     settings = Settings(**values)
     refuse_contradictions(settings)
     settings = engines.choose(Architecture.of(task.spaces, settings), settings)
+    if not resuming:
+        warn_if_too_short(settings, 0)
+    return settings
+
+
+def warn_if_too_short(settings: Settings, steps_done: int) -> None:
     steps, first = settings.steps, first_update(settings)
-    if steps is not None and steps + -steps % settings.n_envs < first:
+    if steps is not None and max(steps_done, steps + -steps % settings.n_envs) < first:
         log.warning(
-            f"{steps:,} steps will learn nothing: updates begin after learning_starts, at step "
+            f"--steps {steps} will learn nothing: updates begin after learning_starts, at step "
             f"{first:,}. Raise --steps or lower --learning-starts."
         )
-    return settings
 
 
 def first_update(settings: Settings) -> int:
