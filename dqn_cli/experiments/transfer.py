@@ -15,7 +15,6 @@ from dqn_cli.storage.checkpoint import BEST, LAST
 from dqn_cli.storage.run_folder import CONFIG, SUMMARY
 from dqn_cli.storage.snapshot import STATE
 
-RESUME_STATE = f"resume/{STATE}"
 PATH_SETTINGS = ("env", "network", "init_from")
 
 Files = dict[str, bytes]  # by relative path
@@ -48,7 +47,7 @@ def pack(job: Job) -> Parcel:
     if start := job.settings.get("init_from"):
         paths["init_from"] = "start.safetensors"
         files[paths["init_from"]] = checkpoint.find(start).read_bytes()
-    if (job.folder / RESUME_STATE).exists():
+    if (job.folder / STATE).exists():
         files |= _read(_run_files(job.folder), job.folder, "run")
     return Parcel(files, paths)
 
@@ -74,14 +73,14 @@ class Changes:
         """The files that have changed, once there is a new save and all of it could be read."""
         try:
             stamps = self._stamps()
-            if not ended and stamps.get(RESUME_STATE) == self._sent.get(RESUME_STATE):
+            if not ended and stamps.get(STATE) == self._sent.get(STATE):
                 return None
             names = [name for name in stamps if stamps[name] != self._sent.get(name)]
             changed = {name: (self._folder / name).read_bytes() for name in names}
             after = self._stamps()
         except FileNotFoundError:
             return None
-        if after.keys() != stamps.keys() or after.get(RESUME_STATE) != stamps.get(RESUME_STATE):
+        if after.keys() != stamps.keys() or after.get(STATE) != stamps.get(STATE):
             return None  # it saved again meanwhile
         self._sent = stamps
         return Saved(changed, list(stamps)) if changed else None
@@ -97,7 +96,7 @@ class Changes:
 def store(saved: Saved, job: Job) -> None:
     """Write a node's save as if the run were local, in the order in which a run writes it."""
     own = {key: job.settings[key] for key in PATH_SETTINGS if key in job.settings}
-    rank = {CONFIG: -1, RESUME_STATE: 1, LAST: 2, SUMMARY: 3}
+    rank = {CONFIG: -1, STATE: 1, LAST: 2, SUMMARY: 3}
     for name in sorted(saved.changed, key=lambda name: rank.get(name, 0)):
         path, content = job.folder / name, saved.changed[name]
         path.parent.mkdir(parents=True, exist_ok=True)
