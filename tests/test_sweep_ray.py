@@ -17,6 +17,9 @@ from test_sweep import QUICK, QUICK_FLAGS, assert_same_weights, is_gone, wait_fo
 
 import dqn_cli
 from dqn_cli import InputError, config
+from dqn_cli.experiments import transfer
+from dqn_cli.experiments.jobs import Ended, Job
+from dqn_cli.experiments.node import NodeRun
 from dqn_cli.experiments.sweep import sweep
 from dqn_cli.files import cache_folder
 from dqn_cli.storage import checkpoint
@@ -154,6 +157,25 @@ def test_a_sweep_stopped_on_the_cluster_can_be_finished_here(cluster):
     Path("mended").touch()
     assert sweep(resume="s").failed == 0
     assert_same_weights("s/seed-0", alone(env, 0))
+
+
+def test_a_node_gets_the_users_module_and_starting_weights():
+    Path("mine.py").write_text(
+        "import gymnasium as gym\n"
+        "gym.register('Mine-v0', 'gymnasium.envs.classic_control:CartPoleEnv')\n"
+    )
+    start = str(Path(dqn_cli.train("CartPole-v1", **QUICK).run_dir).resolve())
+    job = Job("a", Path("a"), QUICK | {"env": "mine:Mine-v0", "init_from": start})
+    parcel = transfer.pack(job)
+    Path("mine.py").unlink()
+    Path(start).rename("moved")
+    node, events = NodeRun(), []
+    node.start(dqn_cli.__version__, job, parcel)
+    while not events or not isinstance(events[-1], Ended):
+        events, saved = node.poll(stop=False)
+    assert events[-1].error is None
+    transfer.store(saved, job)
+    assert config.read_file(Path("a/config.yaml"))["init_from"] == start
 
 
 def test_an_address_without_a_cluster_is_refused():

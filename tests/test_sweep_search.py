@@ -60,3 +60,15 @@ def test_failed_trials_lose_and_repeated_ones_share_their_runs(dqn):
     assert (len(result["trials"]), len(result["runs"]), result["failed"]) == (8, 2, 1)
     assert result["best"]["settings"] == {"env_args.fault": ""}
     assert json.loads(Path(result["run_dir"], "trials.json").read_text()) == result["trials"]
+
+
+def test_without_steps_a_run_stops_at_its_goal_and_keeps_that_return():
+    result = sweep("CartPole-v1", grid={"gamma": "0.98..0.99"}, trials=1, seeds=1, until_return=30)
+    (run,) = result.runs
+    assert run.solved and run.steps < 100_000
+    points = [
+        (r["step"], r["eval/return"]) for r in read_rows(Path(run.run_dir)) if "eval/return" in r
+    ]
+    heights = np.interp(np.arange(100_000) + 0.5, *zip(*points, strict=True))
+    assert result.best["score"] == pytest.approx(heights.mean())
+    assert "steps" not in Path(result.best_config).read_text()

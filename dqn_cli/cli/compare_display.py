@@ -17,12 +17,15 @@ def show(comparison: Comparison) -> None:
     numbers = {label: f"#{number}" for number, label in enumerate(labels, 1)}
     envs = [group.env for group in comparison.groups] + [c.env for c in comparison.contests]
     for env in dict.fromkeys(envs):
-        say(f"\n{env}", bold=True)
-        if groups := [group for group in comparison.groups if group.env == env]:
-            header = ["", "settings", "seeds", f"{comparison.score} return, IQM", "95% interval"]
+        groups = [group for group in comparison.groups if group.env == env]
+        goals = sorted({group.threshold for group in groups if group.threshold is not None})
+        about = f": {comparison.score} return" * bool(groups)
+        about += f", and median steps and time to {' or '.join(map(_number, goals))}" * bool(goals)
+        say(f"\n{env}{about}", bold=True)
+        if groups:
+            header = ["", "settings", "seeds", "IQM", "95% interval"]
+            header += ["reached", "steps", "time"] * bool(goals)
             rows = [[numbers[group.label], *_group_cells(group)] for group in groups]
-            if any(group.threshold is not None for group in groups):
-                header += ["reached", "median steps", "median time"]
             console.print(_table(header, rows))
         if contests := [contest for contest in comparison.contests if contest.env == env]:
             header = ["", "", "probability", "95% interval", "verdict"]
@@ -42,7 +45,9 @@ def _table(header: list[str], rows: list[list[str]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for number, title in enumerate(header):
         words = number < 2 or title == "verdict"
-        table.add_column(title, justify="left" if words else "right", overflow="fold")
+        table.add_column(
+            title, justify="left" if words else "right", overflow="fold", no_wrap=number != 1
+        )
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row[: len(header)]))
     return table
@@ -55,7 +60,7 @@ def _group_cells(group: Summary) -> list[str]:
         str(seeds),
         _number(group.iqm),
         " to ".join(map(_number, group.ci95)) if group.ci95 else "–",
-        "–" if group.threshold is None else f"{group.threshold:g}: {group.reached}/{seeds}",
+        "–" if group.threshold is None else f"{group.reached}/{seeds}",
         "–" if steps is None else f"{steps:,.0f}",
         "–" if seconds is None else f"{seconds:,.1f} s",
     ]
