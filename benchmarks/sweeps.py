@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks import blocks, process
 from dqn_cli.storage import checkpoint
 
-CORES, SEEDS = 2, 10
+CORES, SEEDS, LONG_STEPS = 2, 10, 60_000
 SHORT_RUNS = ("--steps", 20_000, "--grid", "gamma=0.9,0.95,0.98,0.99", "--seeds", 50)
 
 
@@ -36,17 +36,27 @@ def spread(values: list[float], form: str) -> str:
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
+def speed_up(
+    folder: Path, repeats: int, *arguments: object
+) -> tuple[list[process.Finished], list[float]]:
+    """The parallel sweeps, and the share of a linear speed-up that each reached."""
+    sweeps, shares = [], []
+    for n in range(repeats):
+        serial, parallel = (
+            cartpole("sweep", folder / f"{n}-{jobs}", "--seeds", SEEDS, "--jobs", jobs, *arguments)
+            for jobs in (1, CORES)
+        )
+        sweeps.append(parallel)
+        shares.append(serial.seconds / parallel.seconds / CORES)
+    return sweeps, shares
+
+
 def measure(scratch: Path, repeats: int) -> list[tuple[str, str]]:
     for seed in range(SEEDS):  # this also compiles the kernels
         cartpole("train", scratch / f"alone/seed-{seed}", "--seed", seed)
-    seconds, shares = [], []
-    for repeat in range(repeats):
-        serial, parallel = (
-            cartpole("sweep", scratch / f"{repeat}-{jobs}", "--seeds", SEEDS, "--jobs", jobs)
-            for jobs in (1, CORES)
-        )
-        seconds.append(parallel.seconds)
-        shares.append(serial.seconds / parallel.seconds / CORES)
+    quick, quick_shares = speed_up(scratch / "quick", repeats)
+    _, long_shares = speed_up(scratch / "long", repeats, "--steps", LONG_STEPS)
+    seconds, parallel = [sweep.seconds for sweep in quick], quick[-1]
     solved = sum(run["solved"] for run in parallel.output["runs"])
     same = sum(
         same_weights(Path(run["run_dir"]), scratch / "alone" / run["name"])
@@ -56,7 +66,8 @@ def measure(scratch: Path, repeats: int) -> list[tuple[str, str]]:
     reading = [dqn("compare", many["run_dir"]).seconds for _ in range(repeats)]
     return [
         (f"Seconds for {SEEDS} seeds of CartPole ({solved} solved)", spread(seconds, ".1f")),
-        ("Share of a linear speed-up over `--jobs 1`, for that sweep", spread(shares, ".0%")),
+        ("Share of linear speed-up over `--jobs 1`, for that sweep", spread(quick_shares, ".0%")),
+        (f"The same with {LONG_STEPS:,} steps a run", spread(long_shares, ".0%")),
         ("Seeds whose weights equal those of `dqn train` alone", f"{same} of {SEEDS}"),
         (f"Seconds for `dqn compare` on {len(many['runs'])} runs", spread(reading, ".1f")),
     ]
