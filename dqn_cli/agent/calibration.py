@@ -11,8 +11,8 @@ from dqn_cli.engines.base import NETWORKS
 from dqn_cli.settings import Settings
 
 GROWTH = 1.25  # calibrate again when the run has grown by this factor
-SAMPLE = 4096
-REWARDS_PER_UNIT = 3
+OBSERVATIONS, RETURNS = 4096, 512  # sample sizes
+REWARDS_PER_UNIT, UNITS_PER_RETURN = 3, 15
 UNIT_TOLERANCE = 4
 
 
@@ -25,19 +25,21 @@ def standardisation(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return shift.astype(np.float32), (1 / spread).astype(np.float32)
 
 
-def value_unit(rewards: np.ndarray) -> float | None:
-    """A few typical rewards, or None if there has been none."""
-    sizes = abs(rewards[rewards != 0])
-    return (
-        REWARDS_PER_UNIT * float(max(np.median(sizes), sizes.max() / 100)) if len(sizes) else None
-    )
+def typical_size(values: np.ndarray) -> float:
+    """The median size of those that are not 0, but at least a hundredth of the largest."""
+    sizes = abs(values[values != 0])
+    return float(max(np.median(sizes), sizes.max() / 100)) if len(sizes) else 0.0
 
 
-def return_range(
-    returns: np.ndarray, discounts: np.ndarray, rewards: np.ndarray
-) -> tuple[float, float]:
-    """Bounds for most returns and all rewards. An unfinished window is taken to repeat for ever."""
-    low, high = np.quantile(returns / np.maximum(1 - discounts, 1e-3), [0.02, 0.98])
+def value_unit(rewards: np.ndarray, returns: np.ndarray) -> float:
+    """Adam's jitter is of a fixed size in units. It must drown neither a reward nor a return."""
+    reward = typical_size(rewards)
+    return min(REWARDS_PER_UNIT * reward, (typical_size(returns) or reward) / UNITS_PER_RETURN)
+
+
+def return_range(rewards: np.ndarray, returns: np.ndarray) -> tuple[float, float]:
+    """Bounds for most returns and all rewards."""
+    low, high = np.quantile(returns, [0.02, 0.98])
     return float(min(low, rewards.min(), 0)), float(max(high, rewards.max(), 0))
 
 
@@ -58,13 +60,13 @@ class Calibration:
         if self.fit_inputs and numbers is not None:
             self._standardise(numbers)
         rewards = self._replay.steps["reward"][: len(self._replay)]
-        if (unit := value_unit(rewards)) is None:
+        if not rewards.any():
             return
         if isinstance(self._q.head, Categorical):
             if self._settings.v_min is None:
-                self._widen_support(self._q.head, rewards)
+                self._widen_support(self._q.head, *return_range(rewards, self._returns()))
         elif self._settings.scale_values:
-            self._change_unit(unit)
+            self._change_unit(value_unit(rewards, self._returns()))
         self.rewarded = True
 
     def state(self) -> dict[str, Any]:
@@ -91,7 +93,7 @@ class Calibration:
 
     def _standardise(self, numbers: Any) -> None:
         engine, filled = self._q.engine, len(self._replay)
-        rows = np.random.default_rng(self._replay.written).integers(filled, size=SAMPLE)
+        rows = np.random.default_rng(self._replay.written).integers(filled, size=OBSERVATIONS)
         sample = engine.device.get(engine.device.take(numbers, engine.device.put(rows)))
         if sample.dtype != bool:
             shift, scale = (np.tile(x, self._settings.frame_stack) for x in standardisation(sample))
@@ -108,10 +110,13 @@ class Calibration:
         self._q.unit = unit
         self.inverse_unit[:] = 1 / unit
 
-    def _widen_support(self, head: Categorical, rewards: np.ndarray) -> None:
+    def _returns(self) -> np.ndarray:
+        """Discounted returns as they were seen. An unfinished one is taken to repeat for ever."""
         horizon = int(3 / max(1 - self._settings.gamma, 1e-3))
-        windows = self._replay.long_windows(SAMPLE, horizon)
-        low, high = return_range(windows["returns"], windows["discounts"], rewards)
+        windows = self._replay.long_windows(RETURNS, horizon)
+        return windows["returns"] / np.maximum(1 - windows["discounts"], 1e-3)
+
+    def _widen_support(self, head: Categorical, low: float, high: float) -> None:
         old_low, old_high = head.bounds if self.rewarded else (0.0, 0.0)
         if old_low <= low and high <= old_high:
             return

@@ -62,7 +62,7 @@ class _Forward(logging.Handler):
 def _load_kernels() -> None:
     """One worker of a machine compiles them, and the others wait for it."""
     with contextlib.suppress(OSError), filelock.FileLock(cache_folder() / "kernels.lock"):
-        native._library()
+        native.library()
 
 
 def _listen(requests: IO[bytes], inbox: queue.SimpleQueue) -> None:

@@ -36,7 +36,7 @@ class Entry(msgspec.Struct):
 
 def bind(kernel: str, *arrays: np.ndarray) -> Callable[..., int]:
     """Fix a kernel's arrays, which it sees flat, and return a function of its scalars."""
-    function, dtypes = _library()[kernel]
+    function, dtypes = library()[kernel]
     for array, dtype in zip(arrays, dtypes, strict=True):
         if array.dtype != dtype or not array.flags.c_contiguous:
             raise TypeError(f"{kernel} needs a contiguous {dtype} array")
@@ -59,20 +59,21 @@ def _cpu_features() -> str:
 
 
 @functools.cache
-def _library() -> dict[str, tuple[Any, list[np.dtype]]]:
+def library() -> dict[str, tuple[Any, list[np.dtype]]]:
+    """Every kernel, with the types of its arrays. The first call on a machine compiles them."""
     loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
     entries = _entries()
     for entry in entries.values():
         loader.add_object_file(llvm.ObjectFileRef.from_data(entry.machine_code))
     loader.finalize_object()
-    library = {}
+    kernels = {}
     for name, entry in entries.items():
         scalars = [np.ctypeslib.as_ctypes_type(dtype) for dtype in entry.scalar_dtypes]
         prototype = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, *scalars)
         function: Any = prototype(loader.get_function_address(entry.symbol))
         function.loader = loader  # owns the machine code
-        library[name] = function, [np.dtype(dtype) for dtype in entry.array_dtypes]
-    return library
+        kernels[name] = function, [np.dtype(dtype) for dtype in entry.array_dtypes]
+    return kernels
 
 
 def _entries() -> dict[str, Entry]:

@@ -18,7 +18,7 @@ Int64s = NDArray[np.int64]
 # Sums may be reordered, so that they vectorise, but NaN must survive to be reported.
 OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
-compiled: Any = numba.njit(**OPTIONS, **{"no_cpython_wrapper": True, "no_cfunc_wrapper": True})
+compiled: Any = numba.njit(**OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True})
 
 
 def _view(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:

@@ -125,6 +125,27 @@ def add_product(
 
 
 @compiled
+def is_sparse(a: Floats) -> bool:
+    """Whether skipping the zeros of `a`, as in a board game's grid, beats the full product."""
+    count = 0
+    for i in range(a.shape[0]):
+        for k in range(a.shape[1]):
+            count += a[i, k] != 0
+    return 8 * count < a.size
+
+
+@compiled
+def add_sparse_product(c: Floats, a: Floats, b: Floats, flip_a: bool) -> None:
+    for i in range(a.shape[0]):
+        for k in range(a.shape[1]):
+            factor = a[i, k]
+            if factor != 0:
+                into, source = (k, i) if flip_a else (i, k)
+                for j in range(c.shape[1]):
+                    c[into, j] += factor * b[source, j]
+
+
+@compiled
 def _pack(panel: Floats, b: Floats, top: int, left: int, flip: bool) -> None:
     """Copy a block of b into consecutive memory."""
     depth, width = panel.shape

@@ -10,7 +10,7 @@ before the ReLU, and the inverse standard deviation by which it was normalised.
 import numpy as np
 
 from dqn_cli.native.language import Floats, Int32s, Int64s, compiled, matrix, sqrt
-from dqn_cli.native.matmul import add_product
+from dqn_cli.native.matmul import add_product, add_sparse_product, is_sparse
 
 ZERO, ONE = np.float32(0), np.float32(1)
 INPUT_LIMIT = np.float32(10)
@@ -59,7 +59,10 @@ def forward(
                 for j in range(width):
                     y[i, j] += looked_up[j]
         weight = matrix(weights, weight_at, fan_in, width)
-        add_product(y, x, weight, np.bool_(False), np.bool_(False), scratch)
+        if layer == 0 and is_sparse(x):
+            add_sparse_product(y, x, weight, np.bool_(False))
+        else:
+            add_product(y, x, weight, np.bool_(False), np.bool_(False), scratch)
         if layer < layers - 1:
             normalised = matrix(memory, (3 * layer + 4) * page, rows, width)
             inverse_std = matrix(memory, (3 * layer + 5) * page, rows, 1)
@@ -129,7 +132,10 @@ def backward(
         fan_in, width, weight_at, bias_at = layer_plan(plan, layer)
         x = matrix(memory, 3 * layer * page, rows, fan_in)
         weight_gradient = matrix(gradient, weight_at, fan_in, width)
-        add_product(weight_gradient, x, dy, np.bool_(True), np.bool_(False), scratch)
+        if layer == 0 and is_sparse(x):
+            add_sparse_product(weight_gradient, x, dy, np.bool_(True))
+        else:
+            add_product(weight_gradient, x, dy, np.bool_(True), np.bool_(False), scratch)
         bias_gradient = gradient[bias_at:]
         for i in range(rows):
             for j in range(width):

@@ -1,4 +1,4 @@
-"""Defaults that depend on the kind of observation. They are sizes, never a choice of algorithm."""
+"""Defaults that depend on the kind of observation. A preset overrides those that it names."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from dqn_cli.settings import Settings
 
 REPLAY_BYTES = 2_200_000_000  # the most that a replay takes unless it is asked to
 
+TABLE = {"learning_rate": 3e-4, "average_steps": 4000}
 GRID = {
     "hidden": (256, 128),
     "learning_rate": 5e-4,
@@ -23,9 +24,10 @@ IMAGE = {
     "batch_size": 32,
     "buffer_size": 300_000,
     "learning_starts": 5000,
-    "target_update_interval": 1000,
-    "exploration_steps": 50_000,
-    "exploration_top_eps": 0.2,
+    "target_update_interval": 500,
+    "exploration_steps": 20_000,
+    "exploration_top_eps": 0.1,
+    "n_steps": 10,
     "priority_beta_steps": 2_000_000,
     "average_steps": 4000,
     "patience": 1_000_000,
@@ -40,7 +42,10 @@ def for_task(task: Task) -> dict[str, Any]:
         defaults |= IMAGE | (ATARI if task.atari else {})
     elif any(leaf.height_axis is not None for leaf in observations.leaves):
         defaults |= GRID
-    elif (rows := int(observations.categories[1].sum())) > 4 * Settings().average_steps:
+    elif not observations.of_kind("numbers"):
+        defaults |= TABLE
+    rows = int(observations.categories[1].sum())
+    if rows // 4 > defaults.get("average_steps", Settings().average_steps):
         defaults["average_steps"] = rows // 4  # each averaging passes over the whole table
     fits = REPLAY_BYTES // slot_bytes(task.spaces.fields)
     defaults["buffer_size"] = min(defaults.get("buffer_size", Settings().buffer_size), fits)

@@ -110,23 +110,28 @@ class Judge(msgspec.Struct):
         lead, error = trial.lead_over(self.milestone) if self.milestone else (1, 0)
         if lead > SURE * error:
             self.milestone = trial
-        self.last_steps, self.due = steps, next_evaluation(steps, settings, cost)
+        self.last_steps, self.due = steps, next_evaluation(steps, settings, cost, self._idle(steps))
         return episodes, is_best
 
     def reached(self, goal: float) -> bool:
         return self.best is not None and self.best.reaches(goal)
 
     def stalled(self, steps: int, patience: int) -> bool:
-        improved = self.milestone.steps if self.milestone else steps
-        return steps - improved >= max(patience, improved / 2)
+        return self._idle(steps) >= max(patience, steps / 3)
+
+    def _idle(self, steps: int) -> int:
+        return steps - self.milestone.steps if self.milestone else 0
 
 
-def next_evaluation(steps: int, settings: Settings, cost: int = 0) -> float:
-    """Unless the user has set the interval, wait until training has earned the last one's cost."""
+def next_evaluation(steps: int, settings: Settings, cost: int = 0, idle: int = 0) -> float:
+    """Unless the user has set the interval, wait until training has earned the last one's cost.
+
+    After `idle` steps with no progress, fewer and longer trials tell near equals apart.
+    """
     if (every := settings.eval_every) is not None:
         return (steps // every + 1) * every if every else NEVER
     earned = min(cost / PLAY_SHARE, max(steps, 5000))
-    return max(steps, settings.learning_starts) + max(1000, steps / 20, earned)
+    return max(steps, settings.learning_starts) + max(1000, steps / 20, earned, idle / 4)
 
 
 def _length(episodes: list[Episode]) -> int:
