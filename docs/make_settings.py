@@ -70,7 +70,12 @@ def groups() -> list[str]:
 
 
 def kinds() -> list[str]:
-    columns = {"discrete": defaults.TABLE, "grid": defaults.GRID, "image": defaults.IMAGE, "Atari": defaults.ATARI}
+    columns = {
+        "discrete": defaults.TABLE,
+        "grid": defaults.GRID,
+        "image": defaults.IMAGE,
+        "Atari": defaults.ATARI,
+    }
     rows = [
         [f"`{name}`", *(shown(own[name]) if name in own else "" for own in columns.values())]
         for name in config.FIELDS

@@ -41,8 +41,9 @@ class Trial(msgspec.Struct):
         return bool(np.mean(self.returns) - margin >= goal)
 
     def proves(self, goal: float, fresh: float = FRESH_EPISODES) -> bool:
-        played = len(self.returns)
-        return played >= FEWEST_TO_SOLVE and self.clears(goal, played, fresh)
+        # One failure seen hints at more, whose rate a few episodes cannot tell.
+        fewest = FEWEST_TO_SOLVE * (1 if min(self.returns) >= goal else 2)
+        return len(self.returns) >= fewest and self.clears(goal, len(self.returns), fresh)
 
     def reaches(self, goal: float) -> bool:
         """Whether the expected return is surely the goal or more."""
@@ -53,13 +54,8 @@ class Trial(msgspec.Struct):
         played = len(self.returns)
         if played < FEWEST_TO_SOLVE / 2:
             return bool(np.mean(self.returns) >= goal)
-        return (
-            not self.proves(goal)
-            and self.clears(
-                goal, math.inf, 2 * FRESH_EPISODES if played < FEWEST_TO_SOLVE else FRESH_EPISODES
-            )
-            and played < FRESH_EPISODES
-        )
+        hopeful = played < FRESH_EPISODES and self.clears(goal, played=math.inf)
+        return hopeful and not self.proves(goal)
 
 
 class Judge(msgspec.Struct):
