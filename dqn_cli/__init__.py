@@ -9,19 +9,33 @@ if TYPE_CHECKING:
     from dqn_cli.agent.replay import ReplayBuffer
     from dqn_cli.errors import InputError, RunError
     from dqn_cli.evaluate import evaluate
+    from dqn_cli.experiments.compare import compare
+    from dqn_cli.experiments.sweep import sweep
     from dqn_cli.policy import Policy, load
     from dqn_cli.train import train
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Policy", "ReplayBuffer", "RunError", "evaluate", "load", "train"]
+__all__ = [
+    "InputError",
+    "Policy",
+    "ReplayBuffer",
+    "RunError",
+    "compare",
+    "evaluate",
+    "load",
+    "sweep",
+    "train",
+]
 
 _HOMES = {
     "InputError": "errors",
     "Policy": "policy",
     "ReplayBuffer": "agent.replay",
     "RunError": "errors",
+    "compare": "experiments.compare",
     "evaluate": "evaluate",
     "load": "policy",
+    "sweep": "experiments.sweep",
     "train": "train",
 }
 

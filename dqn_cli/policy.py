@@ -1,6 +1,7 @@
 """A trained policy: raw observations in, actions that the environment accepts out."""
 
 import logging
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,7 @@ class Policy:
         network = usercode.require_named(about.settings.network, network, "--network")
         hardware = config.checked({"device": device, "engine": engine})
         settings = replace(
-            about.settings, network=network, batch_size=1, threads=1, cuda_graph=False, **hardware
+            about.settings, network=network, batch_size=1, cuda_graph=False, **hardware
         )
         architecture = Architecture.of(self.spaces, settings)
         self.settings = engines.choose(architecture, settings)
@@ -79,6 +80,7 @@ class Policy:
         self.q.engine.load("online", saved.weights)
         self.q.restore({"unit": about.unit, "support": about.support})
         self._decode = self.spaces.actions.decoder()
+        self._lock = threading.Lock()
         self._history: Fields | None = None
         self._expects_mask = self.spaces.mask_from is not None
 
@@ -87,12 +89,12 @@ class Policy:
 
         With a frame stack, `observation` follows those that `act` has seen, and is not remembered.
         """
-        return self.q.values("online", self._stack(observation))[0] * self.q.unit
+        return self._values(self._stack(observation)) * self.q.unit
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best legal action. A mask inside a Dict observation is found by itself."""
-        self._history = self._stack(observation)
-        values = self.q.values("online", self._history)[0]
+        self._history = stack = self._stack(observation)
+        values = self._values(stack)
         if mask is None and self.spaces.mask_from == "observation":
             mask = observation["action_mask"]
         if mask is not None:
@@ -133,6 +135,10 @@ class Policy:
         source = self.source(env, arguments)
         pixels = atari.options(self.source(env))
         return atari.make_single(source) if pixels else source.make()
+
+    def _values(self, stack: Fields) -> np.ndarray:
+        with self._lock:  # an engine has one set of buffers
+            return self.q.values("online", stack)[0]
 
     def _stack(self, observation: Any) -> Fields:
         depth, leaves = self.settings.frame_stack, self.spaces.observations.leaves

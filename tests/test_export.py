@@ -110,8 +110,7 @@ def test_stacked_nested_dict_whose_keys_are_names_of_operations():
     assert json.loads(metadata["actions"]) == [[0, 0], [0, 1], [1, 0], [1, 1]]
 
 
-def test_stacked_images_in_every_layout(monkeypatch):
-    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)  # compare in float32
+def test_stacked_images_in_every_layout():
     space = Dict(
         first=Box(0, 1, (3, 22, 24), np.float32),
         grey=Box(0, 255, (36, 40), np.uint8),

@@ -150,3 +150,13 @@ def test_priorities_set_the_odds_and_the_weights():
             [1 / 9, 4 / 9, 4 / 9], abs=0.01
         )
         assert drawn["weights"] == pytest.approx(np.where(drawn["actions"], 4**-beta, 1), rel=1e-3)
+
+
+def test_a_reset_that_no_flag_announced_starts_a_new_episode():
+    replay = ReplayBuffer(1e2, SPACE, n_envs=2, n_steps=3)
+    replay.add([0, 10], 0, 0, [1, 11], False, False)
+    replay.add([1, 50], 0, 0, [2, 51], False, True)
+    replay.add([2, 51], 0, 0, [3, 52], False, False)
+    batch = replay.sample(500)
+    pairs = set(zip(batch.observations, batch.next_observations, strict=True))
+    assert pairs == {(0, 2), (1, 2), (2, 3), (10, 11), (50, 51), (51, 52)}

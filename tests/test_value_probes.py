@@ -77,7 +77,7 @@ def test_probe(probe, settings):
 @pytest.mark.parametrize("settings", list(pairwise()), ids=lambda s: "-".join(map(str, s.values())))
 def test_probes_hold_for_every_pair_of_settings(settings):
     settings = settings | {"atoms": 21, "average_steps": 200}
-    check("final observation", **settings, steps=3200)
+    check("final observation", **settings, steps=3200, learning_rate=0.005)
     check("both flags", **settings, steps=800)
     if not settings["munchausen"]:  # which lowers the values of worse actions on purpose
         check("masked", **settings, steps=1600)

@@ -46,10 +46,8 @@ class Agent:
             rewards = [max(-1.0, min(1.0, reward)) for reward in rewards]
         if self._settings.life_loss_ends and outcome.life_lost:
             terminated = [a or b for a, b in zip(terminated, outcome.life_lost, strict=True)]
-        self.replay.add(
-            frames.newest(observations), self.actions, rewards, outcome.observations,
-            terminated, outcome.truncated, self._greedy,
-        )  # fmt: skip
+        step = self.actions, rewards, terminated, outcome.truncated, self._greedy
+        self.replay.extend(frames.newest(observations), outcome.observations, *step)
         if outcome.endings:
             self.explorer.restart(outcome.endings)
         self.steps += len(rewards)

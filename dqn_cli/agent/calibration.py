@@ -114,7 +114,8 @@ class Calibration:
         """Discounted returns as they were seen. An unfinished one is taken to repeat for ever."""
         horizon = int(3 / max(1 - self._settings.gamma, 1e-3))
         windows = self._replay.long_windows(RETURNS, horizon)
-        return windows["returns"] / np.maximum(1 - windows["discounts"], 1e-3)
+        repeats = windows["discounts"] if self._settings.gamma < 1 else 0
+        return windows["returns"] / np.maximum(1 - repeats, 1e-3)
 
     def _widen_support(self, head: Categorical, low: float, high: float) -> None:
         old_low, old_high = head.bounds if self.rewarded else (0.0, 0.0)

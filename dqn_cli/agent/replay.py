@@ -68,11 +68,14 @@ class ReplayBuffer:
             )
         if capacity < (least := 2 * n_envs * (frame_stack + 1)):
             raise InputError(f"A capacity of {capacity} is too small. Use at least {least}.")
+        capacity = int(capacity)
         self.capacity, self.n_envs, self.device = capacity, n_envs, _device(device)
         self._gamma, self._n_steps, self._depth = gamma, n_steps, frame_stack
         self._greedy_windows, self._seed = greedy_windows, seed
         self._named = isinstance(space, Mapping)
         self._fields = dict(space) if self._named else {"": space}
+        if any(getattr(field, "shape", None) is None for field in self._fields.values()):
+            raise InputError("The replay takes a space with a shape, or a flat Dict of those.")
         self._refuse_if_too_large()
         self.observations = {
             name: self.device.zeros((capacity, *field.shape), field.dtype)
@@ -85,6 +88,7 @@ class ReplayBuffer:
         self._lanes = np.arange(n_envs)
         self._latest = np.zeros(n_envs, np.int64)  # each lane's latest slot, counted like `written`
         self._starting = list(range(n_envs))
+        self._expected: Fields = {}
         self._windows: dict[int, tuple[Any, Fields]] = {}
 
     def __len__(self) -> int:
@@ -104,10 +108,28 @@ class ReplayBuffer:
         """Record one step of every environment. With one, the leading axis may be left out.
 
         At an ending, `next_observation` is the episode's final one, not the one after the reset.
+        An `observation` that is not the previous `next_observation` starts a new episode.
         """
-        count = self.n_envs
+        now, later = self._rows(observation), self._rows(next_observation)
+        for name, expected in self._expected.items():
+            self.end_episodes((now[name] != expected).reshape(self.n_envs, -1).any(1).nonzero()[0])
+        self._expected = {name: values.copy() for name, values in later.items()}
+        step = action, reward, terminated, truncated, greedy
+        self.extend(now, later, *(np.broadcast_to(np.ravel(x), self.n_envs) for x in step))
+
+    def extend(
+        self,
+        observations: Fields,
+        next_observations: Fields,
+        action: ArrayLike,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        greedy: ArrayLike,
+    ) -> None:
+        """`add` without its conversions, for a caller that flags every ending."""
         if starting := self._starting:
-            first = {name: values[starting] for name, values in self._rows(observation).items()}
+            first = {name: values[starting] for name, values in observations.items()}
             self._latest[starting] = self.written + self._lanes[: len(starting)]
             self._append(len(starting), first, {"back": 0, "reward": 0})
         slots = self._lanes + self.written
@@ -118,13 +140,13 @@ class ReplayBuffer:
             "terminated": terminated,
             "greedy": greedy,
         }
-        self._append(count, self._rows(next_observation), step)
+        self._append(self.n_envs, next_observations, step)
         self._latest = slots
-        self._starting = np.logical_or(terminated, truncated).ravel().nonzero()[0].tolist()
+        self._starting = np.logical_or(terminated, truncated).nonzero()[0].tolist()
 
     def end_episodes(self, lanes: Iterable[int]) -> None:
         """Treat these environments' episodes as truncated at their latest step."""
-        self._starting = sorted({*self._starting, *lanes})
+        self._starting = sorted({*self._starting, *map(int, lanes)})
 
     def sample(self, batch_size: int) -> Batch:
         """Transitions drawn uniformly, with replacement."""
@@ -187,7 +209,7 @@ class ReplayBuffer:
     def _rows(self, observation: Any) -> Fields:
         given = observation if self._named else {"": observation}
         return {
-            name: np.asarray(given[name], field.dtype).reshape(self.n_envs, *field.shape)
+            name: np.ascontiguousarray(given[name], field.dtype).reshape(self.n_envs, *field.shape)
             for name, field in self._fields.items()
         }
 

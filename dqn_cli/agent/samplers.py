@@ -74,7 +74,7 @@ class Prioritized(Uniform):
         return drawn | {"weights": (priorities.min() / priorities).astype(np.float32) ** beta}
 
     def report(self, errors: Array) -> None:
-        self._errors = errors  # read at the next draw, when a GPU has long finished them
+        self._errors = errors  # read at the next draw, so that a GPU works on meanwhile
 
     def state(self) -> dict[str, Any]:
         self._catch_up()

@@ -1,6 +1,7 @@
 """What the agent asks of an engine. An engine knows nothing about reinforcement learning."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, Literal, Protocol
 
@@ -55,6 +56,9 @@ class Engine(Protocol):
     name: str
     device: Device
     architecture: Architecture
+
+    def training(self) -> AbstractContextManager:
+        """Set up the process for learning, and afterwards leave it as it was."""
 
     def predict(self, network: Network, inputs: Fields, noise: bool = False) -> Array: ...
 

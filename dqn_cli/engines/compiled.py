@@ -1,5 +1,6 @@
 """The compiled engine: fully connected networks on the CPU, without torch."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -75,6 +76,9 @@ class CompiledEngine:
         weights = a.initial_weights(a.numbers, settings.seed)
         for name in NETWORKS:
             self._write(name, weights)
+
+    def training(self) -> contextlib.AbstractContextManager:
+        return contextlib.nullcontext()
 
     def predict(self, network: Network, inputs: Fields, noise: bool = False) -> np.ndarray:
         numbers, indices = inputs.get("numbers"), inputs.get("indices")

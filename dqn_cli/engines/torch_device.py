@@ -58,7 +58,9 @@ class TorchDevice(Device):
             if not self._graph:
                 return function(tensors)
             rows = len(next(iter(tensors.values())))
-            return graphs.setdefault(rows, _Graph(function))(tensors)
+            if rows not in graphs:
+                graphs[rows] = _Graph(function)
+            return graphs[rows](tensors)
 
         return run
 
@@ -67,12 +69,12 @@ class _Graph:
     """Runs a function a few times on a side stream, then captures it and replays the capture."""
 
     def __init__(self, function: Callable[[Fields], Any]) -> None:
-        self._function, self._calls = function, 0
+        self._function, self._calls, self._side = function, 0, torch.cuda.Stream()
 
     def __call__(self, tensors: Fields) -> Any:
         self._calls += 1
         if self._calls <= GRAPH_WARM_UP:
-            side = torch.cuda.Stream()
+            side = self._side
             side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(side):
                 result = self._function(tensors)
@@ -80,7 +82,7 @@ class _Graph:
             return result
         if self._calls == GRAPH_WARM_UP + 1:
             self._inputs, self._graph = tensors, torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self._graph):
+            with torch.cuda.graph(self._graph, stream=self._side):
                 self._result = self._function(tensors)
         for name, tensor in tensors.items():
             self._inputs[name].copy_(tensor)

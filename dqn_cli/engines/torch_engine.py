@@ -1,6 +1,8 @@
 """The torch engine: any network, on the CPU, CUDA or MPS."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -24,12 +26,12 @@ class TorchEngine:
     def __init__(self, architecture: Architecture, settings: Settings) -> None:
         self.architecture, self._settings = architecture, settings
         self.device: Device = TorchDevice(settings.device, settings.cuda_graph)
-        torch.set_num_threads(settings.threads or 1)
-        torch.manual_seed(settings.seed)
-        own_convolutions = bool(architecture.images) and not architecture.factory
-        self._bfloat16 = own_convolutions and settings.device == "cpu" and _cpu_has_bfloat16()
-        first = QNetwork(architecture, settings.seed).to(settings.device)
-        if own_convolutions:
+        self._own_convolutions = bool(architecture.images) and not architecture.factory
+        self._bfloat16 = False
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(settings.seed)
+            first = QNetwork(architecture, settings.seed).to(settings.device)
+        if self._own_convolutions:
             first.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         # Adam's moments are kept as networks too, which gives them the weights' names and layout.
@@ -46,6 +48,19 @@ class TorchEngine:
         self._updates = torch.zeros((), device=settings.device)
         self._looked_up: Any = None
 
+    @contextlib.contextmanager
+    def training(self) -> Iterator[None]:
+        s, threads, random = self._settings, torch.get_num_threads(), self._random()
+        before = random.get_rng_state()
+        torch.set_num_threads(s.threads or 1)
+        torch.manual_seed(s.seed + 1)  # the seed itself made the first weights
+        self._bfloat16 = self._own_convolutions and s.device == "cpu" and _cpu_has_bfloat16()
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+            random.set_rng_state(before)
+
     @torch.no_grad()
     def predict(self, network: Network, inputs: Fields, noise: bool = False) -> Tensor:
         return self._modules[network](inputs, noise, bfloat16=self._bfloat16)
@@ -61,6 +76,7 @@ class TorchEngine:
 
     def backward(self, output_gradient: Tensor) -> None:
         self._outputs.backward(output_gradient)
+        del self._outputs  # a graph kept alive would tie later updates to this one's CUDA stream
         parts = ("online", *MOMENTS)
         weights, means, squares = ([self._flat[part]] for part in parts)
         gradients, steps = [self._gradient], [self._updates]
@@ -82,7 +98,8 @@ class TorchEngine:
         adam(
             weights, gradients, means, squares, [], steps,
             fused=True, capturable=self._settings.cuda_graph, amsgrad=False, maximize=False,
-            lr=self._settings.learning_rate, beta1=0.9, beta2=0.999, eps=ADAM_EPSILON, weight_decay=0,
+            lr=self._settings.learning_rate, beta1=0.9, beta2=0.999, eps=ADAM_EPSILON,
+            weight_decay=0,
         )  # fmt: skip
         torch.set_flush_denormal(False)
         self._gradient.zero_()
@@ -105,12 +122,19 @@ class TorchEngine:
         self._modules[part].load_state_dict(tensors, strict=False)
 
     def state(self) -> dict[str, Any]:
-        return {"updates": int(self._updates), "random": torch.get_rng_state().numpy()}
+        random = {self._settings.device: self._random().get_rng_state().numpy()}
+        return {"updates": int(self._updates), "random": random}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._updates.fill_(state["updates"])
-        if "random" in state:  # the compiled engine has none
-            torch.set_rng_state(torch.from_numpy(state["random"]))
+        # Another engine or device has no state for this generator.
+        if (random := state.get("random", {}).get(self._settings.device)) is not None:
+            self._random().set_rng_state(torch.from_numpy(random))
+
+    def _random(self) -> Any:
+        """Where noise and dropout come from."""
+        name = self._settings.device
+        return torch.random if name == "cpu" else torch.get_device_module(name)
 
     def _set_training(self, training: bool) -> None:
         if self.architecture.factory:  # only the user's module can have dropout or batch norm

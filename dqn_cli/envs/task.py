@@ -44,6 +44,10 @@ class Task:
             self.close()
             raise
         self.step_cap = settings.eval_max_steps or self.step_limit or DEFAULT_STEP_CAP
+        # A threshold says nothing of shorter episodes than it was set for.
+        registered = (spec := self.source.spec()) and spec.max_episode_steps
+        if self.step_cap < (registered or self.step_limit or 0):
+            self.threshold = None
         self._workers_are_asked_for = settings.workers is not None
         if settings.workers is not None:
             self._workers = settings.workers

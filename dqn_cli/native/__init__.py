@@ -76,15 +76,21 @@ def library() -> dict[str, tuple[Any, list[np.dtype]]]:
     return kernels
 
 
+def _sealed(content: bytes) -> bytes:
+    return content + hashlib.sha256(content).digest()
+
+
 def _entries() -> dict[str, Entry]:
     key = hashlib.sha256(
         f"{llvmlite.__version__} {llvm.get_process_triple()} {_cpu_features()}".encode()
     )
     for source in sorted(Path(__file__).parent.glob("*.py")):
         key.update(source.read_bytes())
-    path = cache_folder() / f"kernels-{key.hexdigest()[:24]}.msgpack"
-    with contextlib.suppress(OSError, msgspec.DecodeError):
-        return msgspec.msgpack.decode(path.read_bytes(), type=dict[str, Entry])
+    path = cache_folder() / f"kernels-{key.hexdigest()[:24]}.bin"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if stored == _sealed(stored[:-32]):  # damaged machine code would crash us
+            return msgspec.msgpack.decode(stored[:-32], type=dict[str, Entry])
 
     log.info("Compiling the kernels for this processor. This happens once.")
     from dqn_cli.native.build import compile_kernels
@@ -92,7 +98,7 @@ def _entries() -> dict[str, Entry]:
     entries = compile_kernels()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, msgspec.msgpack.encode(entries))
+        write_atomically(path, _sealed(msgspec.msgpack.encode(entries)))
     except OSError as error:
         log.warning("Cannot keep the kernels (%s). Set DQN_CACHE_DIR to a writable folder.", error)
     return entries

@@ -30,10 +30,7 @@ def _compile(kernel: Any) -> Entry:
     """Wrap a kernel in a C function, going by its annotations: arrays first, then scalars."""
     hints = [p.annotation for p in inspect.signature(kernel.py_func).parameters.values()]
     scalars = [np.dtype(hint).name for hint in hints if hint in (int, float)]
-    arrays = [
-        np.dtype(typing.get_args(typing.get_args(hint)[1])[0]).name
-        for hint in hints[: len(hints) - len(scalars)]
-    ]
+    arrays = [_element_type(hint) for hint in hints[: len(hints) - len(scalars)]]
     views = [
         f"array_at(table[{2 * i}], table[{2 * i + 1}], np.{np.dtype(dtype).type.__name__}), "
         for i, dtype in enumerate(arrays)
@@ -47,6 +44,12 @@ def _compile(kernel: Any) -> Entry:
     function = numba.cfunc(signature, **OPTIONS)(wrapper)
     code = _standalone(function.inspect_llvm(), function.native_name)
     return Entry(code, function.native_name, arrays, scalars)
+
+
+def _element_type(hint: Any) -> str:
+    while arguments := typing.get_args(hint):
+        hint = arguments[-1]
+    return np.dtype(hint).name
 
 
 def _standalone(assembly: str, symbol: str) -> bytes:

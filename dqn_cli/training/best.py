@@ -21,7 +21,7 @@ class BestFile:
 
     def __init__(self, path: Path, referee: Referee, best_by: str) -> None:
         self._path, self._referee, self._best_by = path, referee, best_by
-        self._offered: Checkpoint | None = None
+        self._offered: Trial | None = None
         self._inherited: Trial | None = None
         with contextlib.suppress(InputError, msgspec.ValidationError):  # then there is none to keep
             self._inherited = msgspec.convert(checkpoint.load(path).about.trial, Trial)
@@ -39,16 +39,11 @@ class BestFile:
 
     def update(self) -> None:
         best, trial = self._referee.best, self._referee.judge.best
-        if best is None or trial is None or best is self._offered:
+        if best is None or trial is None or trial is self._offered:
             return
-        if self._inherited is None or self._is_as_good(trial, self._inherited):
+        goal = self._referee.goal if self._best_by == "return" else None
+        if self._inherited is None or trial.is_as_good_as(self._inherited, goal):
             about = msgspec.structs.replace(best.about, trial=msgspec.to_builtins(trial))
             Checkpoint(best.weights, about).save(self._path)
             self._inherited = None
-        self._offered = best
-
-    def _is_as_good(self, trial: Trial, other: Trial) -> bool:
-        goal = self._referee.goal if self._best_by == "return" else None
-        if goal is not None and trial.proves(goal) != other.proves(goal):
-            return trial.proves(goal)
-        return trial.lead_over(other)[0] >= 0
+        self._offered = trial

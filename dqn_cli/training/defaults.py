@@ -11,10 +11,12 @@ REPLAY_BYTES = 2_200_000_000  # the most that a replay takes unless it is asked 
 TABLE = {"hidden": (64, 64), "learning_rate": 5e-4, "gamma": 0.995, "average_steps": 8000}
 GRID = {
     "hidden": (256, 128),
-    "learning_rate": 5e-4,
+    "learning_rate": 2.5e-4,
+    "n_steps": 2,
     "learning_starts": 5000,
-    "target_update_interval": 1000,
+    "target_update_interval": 200,
     "exploration_steps": 50_000,
+    "exploration_top_eps": 0.1,
     "average_steps": 4000,
     "patience": 500_000,
 }

@@ -15,35 +15,57 @@ from dqn_cli.errors import InputError, did_you_mean
 from dqn_cli.evaluate import mean_infos
 from dqn_cli.settings import Settings
 
-FIRST_ROUND, FEWEST_TO_SOLVE, MOST_EPISODES = 4, 32, 4096
+FIRST_ROUND, FEW, MOST_EPISODES = 4, 16, 4096
+FEWEST_TO_SOLVE = 64  # fewer would often miss a failure that comes once in twenty
 FRESH_EPISODES = 100  # "solved" promises the goal as the mean of this many new episodes
-SURE = 2.0  # standard errors
-PLAY_SHARE = 0.5  # evaluation steps per training step, unless the goal is in sight
+SURE, PROVEN = 2.0, 2.5  # standard errors; more for the goal, since many policies get a try
+PLAY_SHARE = 0.4  # evaluation steps per training step, unless the goal is in sight
 NEVER = 1e18
+
+Play = Callable[[range], list[Episode]]  # from the episodes' numbers
 
 
 class Trial(msgspec.Struct):
     """One policy's episodes."""
 
     steps: int
-    returns: list[float]
-    scores: list[float]  # what `best_by` names
+    returns: list[float] = []
+    scores: list[float] = []  # what `best_by` names
+
+    def __len__(self) -> int:
+        return len(self.returns)
+
+    def plus(self, episodes: list[Episode], best_by: str) -> "Trial":
+        returns = [episode.total_reward for episode in episodes]
+        return Trial(self.steps, self.returns + returns, self.scores + _scores(episodes, best_by))
 
     def lead_over(self, other: "Trial") -> tuple[float, float]:
         """The mean lead in score over the seeds that both played, and its standard error."""
-        shared = min(len(self.scores), len(other.scores))
+        shared = min(len(self), len(other))
         leads = np.subtract(self.scores[:shared], other.scores[:shared])
         return float(leads.mean()), float(leads.std(ddof=1)) / math.sqrt(shared)
 
+    def surely_beats(self, other: "Trial", fewest: int = FEW) -> bool:
+        lead, error = self.lead_over(other)
+        return min(len(self), len(other)) >= fewest and lead > SURE * error
+
+    def may_equal(self, other: "Trial") -> bool:
+        """Whether it is level or ahead so far, and more episodes could change that."""
+        return self.lead_over(other)[0] >= 0 and not self.surely_beats(other)
+
+    def is_as_good_as(self, other: "Trial", goal: float | None) -> bool:
+        """A solution beats what is none. Of two equals, the later has the better values."""
+        if goal is not None and self.proves(goal) != other.proves(goal):
+            return self.proves(goal)
+        return self.lead_over(other)[0] >= 0
+
     def clears(self, goal: float, played: float, fresh: float = FRESH_EPISODES) -> bool:
         """Whether such returns, over `played` episodes, promise the goal over `fresh` new ones."""
-        margin = SURE * np.std(self.returns, ddof=1) * math.sqrt(1 / played + 1 / fresh)
+        margin = PROVEN * np.std(self.returns, ddof=1) * math.sqrt(1 / played + 1 / fresh)
         return bool(np.mean(self.returns) - margin >= goal)
 
     def proves(self, goal: float, fresh: float = FRESH_EPISODES) -> bool:
-        # One failure seen hints at more, whose rate a few episodes cannot tell.
-        fewest = FEWEST_TO_SOLVE * (1 if min(self.returns) >= goal else 2)
-        return len(self.returns) >= fewest and self.clears(goal, len(self.returns), fresh)
+        return len(self) >= FEWEST_TO_SOLVE and self.clears(goal, len(self), fresh)
 
     def reaches(self, goal: float) -> bool:
         """Whether the expected return is surely the goal or more."""
@@ -51,10 +73,9 @@ class Trial(msgspec.Struct):
 
     def may_prove(self, goal: float) -> bool:
         """Whether more episodes stand a fair chance of proving the goal."""
-        played = len(self.returns)
-        if played < FEWEST_TO_SOLVE / 2:
+        if len(self) < FEW:
             return bool(np.mean(self.returns) >= goal)
-        hopeful = played < FRESH_EPISODES and self.clears(goal, played=math.inf)
+        hopeful = len(self) < FRESH_EPISODES and self.clears(goal, played=math.inf)
         return hopeful and not self.proves(goal)
 
 
@@ -67,7 +88,8 @@ class Judge(msgspec.Struct):
 
     def try_policy(
         self,
-        play: Callable[[range], list[Episode]],
+        play: Play,
+        play_best: Play,
         steps: int,
         goal: float | None,
         settings: Settings,
@@ -75,36 +97,30 @@ class Judge(msgspec.Struct):
     ) -> tuple[list[Episode], bool]:
         """Evaluate the current policy. Returns its episodes, and whether it is the best so far."""
         budget = PLAY_SHARE * max(steps - self.last_steps, steps / 10 if final else 0)
-        episodes = play(range(FIRST_ROUND))
+        best, episodes = self.best, play(range(FIRST_ROUND))
         cost = _length(episodes)
         while True:
-            returns = [episode.total_reward for episode in episodes]
-            trial = Trial(steps, returns, _scores(episodes, settings.best_by))
-            lead, error = trial.lead_over(self.best) if self.best else (0, 0)
-            chasing = goal is not None and trial.may_prove(goal) and (lead >= 0 or not self.solved)
-            affordable = 2 * _length(episodes) <= budget and lead >= -SURE * error
+            trial = Trial(steps).plus(episodes, settings.best_by)
+            chasing = goal is not None and not self.solved and trial.may_prove(goal)
             # A few lucky episodes must not unseat a policy that has played many.
-            challenging = (
-                self.best is not None
-                and lead >= 0
-                and lead <= SURE * error
-                and len(returns) < len(self.best.returns)
-            )
-            if len(episodes) >= MOST_EPISODES or not (chasing or affordable or challenging):
+            challenging = best and len(trial) < len(best) and trial.may_equal(best)
+            affordable = 2 * _length(episodes) <= budget
+            if len(trial) >= MOST_EPISODES or not (chasing or challenging or affordable):
                 break
-            episodes += play(range(len(episodes), 2 * len(episodes)))
-            if self.solved or not chasing:
-                cost = _length(episodes)
+            episodes += play(range(len(trial), 2 * len(trial)))
+            cost = cost if chasing else _length(episodes)
 
-        solved = goal is not None and trial.proves(goal)
-        # Of two equal policies the later has the better values. A solution beats what is none.
-        by_solving = solved != self.solved and settings.best_by == "return"
-        # The best so far was picked for its luck too, so it must clearly beat a longer trial.
-        longer = self.best is not None and len(returns) > len(self.best.returns)
-        if is_best := solved if by_solving else lead >= -SURE * error * longer:
-            self.best, self.solved = trial, solved
-        lead, error = trial.lead_over(self.milestone) if self.milestone else (1, 0)
-        if lead > SURE * error:
+        def solves(trial: Trial) -> bool:
+            return goal is not None and trial.proves(goal)
+
+        by_return = settings.best_by == "return"
+        if best and len(best) < len(trial) and not (solves(trial) or trial.surely_beats(best)):
+            # The best so far was picked for its luck too, which more episodes wash out.
+            best = best.plus(play_best(range(len(best), len(trial))), settings.best_by)
+        is_best = best is None or trial.is_as_good_as(best, goal if by_return else None)
+        self.best = best = best if best and not is_best else trial
+        self.solved = solves(best)
+        if self.milestone is None or trial.surely_beats(self.milestone, fewest=FIRST_ROUND):
             self.milestone = trial
         self.last_steps, self.due = steps, next_evaluation(steps, settings, cost, self._idle(steps))
         return episodes, is_best

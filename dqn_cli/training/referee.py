@@ -72,17 +72,26 @@ class Referee:
     def evaluate(self, check_signals: Callable[[], None], final: bool = False) -> dict[str, float]:
         """Try the current policy, and return the metrics. If this raises, nothing has changed."""
         agent, s, step_cap = self._agent, self._settings, self._step_cap
-        policy = self.current()
+        policy, network = self.current(), agent.learner.policy_network
 
         def choose(stacks: Fields) -> list[int]:
             check_signals()
-            return agent.q.greedy(agent.learner.policy_network, stacks)
+            return agent.q.greedy(network, stacks)
 
         def play_numbered(numbers: range) -> list[Episode]:
             seeds = [episode_seed(s.seed, Purpose.VALIDATION, number) for number in numbers]
             return play(choose, self._group or self._episodes.group, seeds, s.frame_stack, step_cap)
 
-        played, is_best = self.judge.try_policy(play_numbered, agent.steps, self.goal, s, final)
+        def play_best(numbers: range) -> list[Episode]:
+            agent.q.engine.load(network, (self.best or policy).weights)
+            try:
+                return play_numbered(numbers)
+            finally:
+                agent.q.engine.load(network, policy.weights)
+
+        played, is_best = self.judge.try_policy(
+            play_numbered, play_best, agent.steps, self.goal, s, final
+        )
         if is_best:
             self.best = policy
         if self._group is None and not final:  # it was the training environment that played

@@ -79,6 +79,7 @@ def open_run(
 
 def _assemble(task: Task, s: Settings, stack: ExitStack) -> State:
     agent = setup.build_agent(task, s)
+    stack.enter_context(agent.q.engine.training())
     group = stack.enter_context(closing(task.open(s.n_envs, local=s.one_instance)))
     episodes = Episodes(group, s.seed, s.frame_stack)
     referee = stack.enter_context(closing(Referee(task, agent, episodes, s)))
