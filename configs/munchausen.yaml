@@ -1,4 +1,3 @@
 # Munchausen DQN (Vieillard et al. 2020).
 preset: dqn
 munchausen: true
-loss: huber
