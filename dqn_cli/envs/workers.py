@@ -1,14 +1,8 @@
-"""Step slow environments in worker processes, several to a process.
-
-A worker is this module run as a program, so the user's script needs no `__main__` guard. It has
-a session of its own, out of reach of Ctrl-C, and leaves when its pipe closes.
-"""
+"""Step slow environments in worker processes, several to a process."""
 
 import contextlib
-import os
 import pickle
 import subprocess
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,13 +10,13 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
+from dqn_cli import processes
 from dqn_cli.envs.group import LocalGroup, Outcome, Spaces
 from dqn_cli.envs.observations import Fields
 from dqn_cli.envs.source import Source
 from dqn_cli.errors import BadStep, InputError, RunError
 from dqn_cli.usercode import blame
 
-ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 CLOSE_SECONDS = 5  # for a worker to close its environments
 
 
@@ -40,20 +34,12 @@ class WorkerGroup:
                 f"The environment cannot be sent to a worker ({error}). Name it as "
                 "file.py:Class, or use --workers 0."
             ) from error
-        self._workers: list[Any] = [
-            subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,
-            )
-            for _ in range(min(workers, size))
-        ]
+        self._workers = [processes.start(__name__) for _ in range(min(workers, size))]
         self._asked: dict[int, list[int]] = {number: [] for number in range(len(self._workers))}
         try:
             for number, worker in enumerate(self._workers):
-                _write(worker.stdin, (recipe, len(range(number, size, len(self._workers)))))
+                own_lanes = range(number, size, len(self._workers))
+                processes.send(worker.stdin, (recipe, len(own_lanes)))
             self._answers()  # each says that its environments are open
         except BaseException:
             self.close()
@@ -100,7 +86,7 @@ class WorkerGroup:
             self._asked.setdefault(lane % count, []).append(row)
         for number, rows in self._asked.items():
             message = command, [lanes[r] // count for r in rows], [values[r] for r in rows]
-            _write(self._workers[number].stdin, message)
+            processes.send(self._workers[number].stdin, message)
 
     def _answers(self) -> tuple[list[Any], list[int]]:
         try:
@@ -117,12 +103,6 @@ def _merge(parts: Sequence[Fields], order: np.ndarray) -> Fields:
     return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
 
-def _write(pipe: Any, message: Any) -> None:
-    with contextlib.suppress(BrokenPipeError):  # the reader finds the other side gone
-        pickle.dump(message, pipe)
-        pipe.flush()
-
-
 def _open(recipe: bytes, size: int) -> LocalGroup:
     try:
         source, spec, spaces = pickle.loads(recipe)
@@ -134,17 +114,15 @@ def _open(recipe: bytes, size: int) -> LocalGroup:
 
 
 def _serve() -> None:
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the environment must not read from the pipes,
-    os.dup2(2, 1)  # nor print into them
+    requests, answers = processes.take_pipes()
     try:
         group = _open(*pickle.load(requests))
     except (InputError, RunError) as error:
-        return _write(answers, error)
+        return processes.send(answers, error)
     with contextlib.closing(group):
         answer: Any = None
         while True:
-            _write(answers, answer)
+            processes.send(answers, answer)
             command, lanes, values = pickle.load(requests)
             try:
                 if command == "step":

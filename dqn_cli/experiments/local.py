@@ -2,49 +2,30 @@
 
 import contextlib
 import os
+import pickle
 import queue
 import signal
 import subprocess
-import sys
 import threading
 from pathlib import Path
-from pickle import UnpicklingError
-from typing import Any
 
 import cloudpickle
 
+from dqn_cli import processes
 from dqn_cli.experiments.jobs import Ended, Event, Job
 
 WAIT_SECONDS = 0.1
-QUIET = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
-    "PYTHONUNBUFFERED": "1",
-}
 
 
 class _Worker:
-    """It has a session of its own, so that Ctrl-C reaches only the sweep, which passes it on."""
-
     def __init__(self, inbox: queue.SimpleQueue, cwd: Path | None) -> None:
         self.job: Job | None = None
-        self.process: Any = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dqn_cli.experiments.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=QUIET | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            cwd=cwd,
-            start_new_session=True,
-        )
+        self.process = processes.start("dqn_cli.experiments.worker", cwd)
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
 
     def give(self, job: Job) -> None:
         self.job = job
-        with contextlib.suppress(OSError):  # the listener finds it gone
-            cloudpickle.dump((job.name, cloudpickle.dumps(job)), self.process.stdin)
-            self.process.stdin.flush()
+        processes.send(self.process.stdin, (job.name, cloudpickle.dumps(job)))
 
     def dismiss(self) -> None:
         with contextlib.suppress(OSError):
@@ -59,9 +40,9 @@ class _Worker:
         return self.process.wait()
 
     def _listen(self, inbox: queue.SimpleQueue) -> None:
-        with self.process.stdout as pipe, contextlib.suppress(EOFError, UnpicklingError):
+        with self.process.stdout as pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
             while True:
-                inbox.put((self, cloudpickle.load(pipe)))
+                inbox.put((self, pickle.load(pipe)))
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(timeout=2)  # for its own exit code
         inbox.put((self, None))

@@ -4,9 +4,11 @@ When the pipe closes, because the sweep was stopped or was killed, it saves its 
 """
 
 import contextlib
+import functools
 import gc
 import logging
 import os
+import pickle
 import queue
 import signal
 import sys
@@ -14,14 +16,12 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from pickle import UnpicklingError
 from typing import IO
 
-import cloudpickle
 import filelock
 import gymnasium as gym
 
-from dqn_cli import native
+from dqn_cli import native, processes
 from dqn_cli.errors import InputError, RunError
 from dqn_cli.experiments.jobs import Advanced, Ended, Event, Job, Warned
 from dqn_cli.files import cache_folder
@@ -66,9 +66,9 @@ def _load_kernels() -> None:
 
 
 def _listen(requests: IO[bytes], inbox: queue.SimpleQueue) -> None:
-    with contextlib.suppress(EOFError, UnpicklingError):
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
         while True:
-            inbox.put(cloudpickle.load(requests))
+            inbox.put(pickle.load(requests))
     inbox.put(None)
     signal.raise_signal(signal.SIGTERM)  # a run saves on it; without a run, it ends the process
     time.sleep(SECONDS_TO_SAVE)
@@ -76,17 +76,10 @@ def _listen(requests: IO[bytes], inbox: queue.SimpleQueue) -> None:
 
 
 def _serve() -> None:
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # what the environment prints must not enter the pipe
+    requests, answers = processes.take_pipes()
+    send = functools.partial(processes.send, answers)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()
-
-    def send(event: Event) -> None:
-        with contextlib.suppress(OSError):
-            cloudpickle.dump(event, answers)
-            answers.flush()
-
     inbox: queue.SimpleQueue = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     logging.getLogger("dqn_cli").addHandler(_Forward(send))
@@ -94,7 +87,7 @@ def _serve() -> None:
     for name, pickled_job in iter(inbox.get, None):
         error = None
         try:
-            run(cloudpickle.loads(pickled_job), send)
+            run(pickle.loads(pickled_job), send)
         except (InputError, RunError) as fault:
             error = str(fault)
         except Exception:
