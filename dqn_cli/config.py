@@ -77,7 +77,7 @@ def read_file(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error}") from None
 
 
-def to_yaml(settings: Settings) -> str:
+def to_yaml(settings: Settings | dict[str, Any]) -> str:
     # JSON values are YAML, and their quotes keep text such as "1e5" from becoming a number.
     values = msgspec.to_builtins(settings)
     text = "\n".join(f"{name}: {json.dumps(v, ensure_ascii=False)}" for name, v in values.items())
@@ -100,7 +100,7 @@ def _convert(name: str, given: Any) -> Any:
         raise InputError(f"There is no setting {name[:80]!r}.{hint}")
     field, value = FIELDS[name], _storable(name, given)
     if name == "hidden" and not isinstance(value, list | tuple):
-        value = [] if value is None else re.findall(r"[^\s,\[\]()]+", str(value))
+        value = [] if value is None else re.findall(r"[^\s,x\[\]()]+", str(value))
     elif isinstance(value, str) and name not in VERBATIM:
         unset = value.lower() == "auto" and field.default is None
         value = None if unset else _scalar(value.lower())
@@ -169,15 +169,18 @@ def describe_type(name: str) -> str:
 
 
 def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
-    """Read KEY=VALUE words. A value is YAML if it starts like a list, a dict or a quotation."""
     values = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
         if not key or not equals:
             raise InputError(f"Expected KEY=VALUE, such as is_slippery=false, but got {pair!r}.")
-        structured = text.startswith(("[", "{", '"', "'"))
-        values[key.strip()] = parse_yaml(text) if structured else _scalar(text)
+        values[key.strip()] = parse_value(text)
     return values
+
+
+def parse_value(text: str) -> Any:
+    """A value on a command line. It is YAML if it starts like a list, a dict or a quotation."""
+    return parse_yaml(text) if text.startswith(("[", "{", '"', "'")) else _scalar(text)
 
 
 def parse_yaml(text: str | bytes) -> Any:

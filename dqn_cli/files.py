@@ -35,5 +35,10 @@ def remove_leftovers(folder: Path) -> None:
         path.unlink()
 
 
+def is_occupied(path: Path) -> bool:
+    """Whether it is a file, or a folder with more than hidden files in it."""
+    return path.is_file() or any(not file.name.startswith(".") for file in path.glob("*"))
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("DQN_CACHE_DIR") or platformdirs.user_cache_dir("dqn-cli"))

@@ -95,11 +95,7 @@ def _words(text: str) -> list[str]:
 
 
 def _read_word(key: str, word: str) -> Any:
-    if key == "hidden":
-        return word.replace("x", ",")
-    if key in config.VERBATIM:
-        return word.strip("\"'")
-    return config.parse_pairs([f"value={word}"])["value"]
+    return word.strip("\"'") if key in config.VERBATIM else config.parse_value(word)
 
 
 def _read_range(key: str, start: str, stop: str, scale: str | None) -> Range:

@@ -9,7 +9,7 @@ import msgspec
 
 from dqn_cli.errors import InputError
 from dqn_cli.experiments.plan import Plan, fingerprint
-from dqn_cli.files import write_atomically
+from dqn_cli.files import is_occupied, write_atomically
 from dqn_cli.storage.run_folder import LOCK
 
 PLAN = "sweep.json"
@@ -57,5 +57,5 @@ def _refuse_if_taken(folder: Path, plan: Plan) -> None:
                 f"{folder} holds a sweep that differs in {', '.join(differing)}. "
                 f"Choose another --run-dir, or finish that sweep: dqn sweep --resume {folder}"
             )
-    elif folder.is_file() or any(not file.name.startswith(".") for file in folder.glob("*")):
+    elif is_occupied(folder):
         raise InputError(f"{folder} is neither empty nor a sweep. Choose another --run-dir.")

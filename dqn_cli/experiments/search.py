@@ -1,13 +1,13 @@
 """Let Optuna choose the points of a sweep. trials.json and the runs are all that it keeps."""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from dqn_cli import config
 from dqn_cli.errors import InputError, import_extra
 from dqn_cli.experiments.axes import Axis, Point, Range, overlay, shown
 from dqn_cli.experiments.curves import Curve
@@ -102,8 +102,7 @@ class Search:
         write_atomically(folder / TRIALS, msgspec.json.format(msgspec.json.encode(self.trials)))
         if winner := self.winner():
             settings = overlay(self._plan.settings, winner.settings)
-            lines = [f"{k}: {json.dumps(v, ensure_ascii=False)}\n" for k, v in settings.items()]
-            write_atomically(folder / WINNER, "".join(lines).encode())
+            write_atomically(folder / WINNER, config.to_yaml(settings).encode())
 
     def _distribution(self, key: str, axis: Axis) -> Any:
         kinds = self._optuna.distributions

@@ -14,6 +14,7 @@ from dqn_cli.storage import checkpoint
 from dqn_cli.storage.checkpoint import BEST, LAST
 from dqn_cli.storage.run_folder import CONFIG, SUMMARY
 from dqn_cli.storage.snapshot import STATE
+from dqn_cli.training.reports import result_paths
 
 PATH_SETTINGS = ("env", "network", "init_from")
 
@@ -118,8 +119,7 @@ def store(saved: Saved, job: Job) -> None:
 def _moved_summary(content: bytes, folder: Path) -> bytes:
     summary = json.loads(content)
     if "result" in summary:
-        places = {"run_dir": folder, "checkpoint": folder / BEST, "last_checkpoint": folder / LAST}
-        summary["result"] |= {key: str(path) for key, path in places.items()}
+        summary["result"] |= result_paths(folder)
     return json.dumps(summary, indent=2).encode() + b"\n"
 
 

@@ -14,7 +14,7 @@ import filelock
 
 from dqn_cli import config
 from dqn_cli.errors import InputError
-from dqn_cli.files import remove_leftovers, write_atomically
+from dqn_cli.files import is_occupied, remove_leftovers, write_atomically
 from dqn_cli.settings import Settings
 from dqn_cli.storage.snapshot import Snapshots
 
@@ -39,7 +39,7 @@ def refuse_if_taken(path: Path) -> None:
             f"{path} already holds a run. Choose another --run-dir, or use --resume {path}"
         )
     with _writing("Choose another --run-dir."):
-        taken = path.is_file() or any(not file.name.startswith(".") for file in path.glob("*"))
+        taken = is_occupied(path)
     if taken:
         raise InputError(f"{path} is not an empty folder. Choose another --run-dir.")
 

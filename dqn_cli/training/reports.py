@@ -64,15 +64,19 @@ def summary(settings: Settings, goal: float | None) -> dict[str, Any]:
     }
 
 
+def result_paths(folder: Path) -> dict[str, Any]:
+    """The fields of a `Result` that depend on where its folder is."""
+    paths = {"run_dir": folder, "checkpoint": folder / BEST, "last_checkpoint": folder / LAST}
+    return {name: str(path) for name, path in paths.items()}
+
+
 def stored_result(folder: Path) -> Result | None:
     """How a run ended, if it has, with paths that follow its folder to where it is now."""
     try:
         result = msgspec.convert(read_summary(folder).get("result"), Result)
     except msgspec.ValidationError:
         return None
-    paths = {"run_dir": folder, "checkpoint": folder / BEST, "last_checkpoint": folder / LAST}
-    moved: dict[str, Any] = {name: str(path) for name, path in paths.items()}
-    return dataclasses.replace(result, **moved)
+    return dataclasses.replace(result, **result_paths(folder))
 
 
 def command(words: list[str], settings: Settings) -> str:

@@ -10,7 +10,7 @@ from dqn_cli.storage.metrics import MetricsLog, read_rows
 from dqn_cli.storage.run_folder import RunFolder
 from dqn_cli.training.best import BestFile
 from dqn_cli.training.logbook import Logbook
-from dqn_cli.training.reports import Progress, Result, summary
+from dqn_cli.training.reports import Progress, Result, result_paths, summary
 from dqn_cli.training.state import State
 
 STEP_CAP = 10_000_000
@@ -130,12 +130,9 @@ class Run:
             self._on_progress(progress)
 
     def _result(self, stopped_by: str) -> Result:
-        best, path = self._best.trial, self.folder.path
-        steps, seconds = self.agent.steps, self._seconds()
+        best, steps, seconds = self._best.trial, self.agent.steps, self._seconds()
         return Result(
-            run_dir=str(path),
-            checkpoint=str(path / BEST),
-            last_checkpoint=str(path / LAST),
+            **result_paths(self.folder.path),
             steps=steps,
             updates=self.agent.learner.updates,
             target_syncs=self.agent.learner.syncs,
