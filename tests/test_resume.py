@@ -298,6 +298,7 @@ def test_a_run_never_overwrites_another_or_a_folder_of_files():
         ({"gamma": 0.5}, "keeps its gamma"),
         ({"run_dir": "other"}, "keeps its folder"),
         ({"env": "Acrobot-v1"}, "spaces differ"),
+        ({"env": "CartPole-v0"}, "was trained on CartPole-v1"),
         ({"resume": "nowhere"}, "is not a run"),
     ],
 )

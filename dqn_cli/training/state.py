@@ -44,6 +44,7 @@ class State:
 
     def load(self, folder: RunFolder) -> tuple[float, Row]:
         """Returns the seconds and the pending metrics that `save` was given."""
+        way_out = f"To start a new run from its weights, use --init-from {folder.path}"
         try:
             saved = folder.snapshots.load_state()
             self._refuse_changes(saved, folder)
@@ -53,12 +54,11 @@ class State:
             self.referee.restore(saved["referee"])
             return msgspec.convert((saved["seconds"], saved["pending"]), tuple[float, Row])
         except InputError as error:
-            error.add_note(f"To start a new run from its weights, use --init-from {folder.path}")
+            error.add_note(way_out)
             raise
         except (*DAMAGE, LookupError, ArithmeticError, RuntimeError) as error:
             raise InputError(
-                f"The saved state of {folder.path} is damaged ({error!r}). "
-                f"To start a new run from its weights, use --init-from {folder.path}"
+                f"The saved state of {folder.path} is damaged ({error!r}). {way_out}"
             ) from error
 
     def bring_back_episodes(self) -> None:
@@ -82,6 +82,12 @@ class State:
         if msgspec.convert(saved["spaces"], Spaces) != self.spaces:
             raise InputError(
                 f"This environment's spaces differ from those that {folder.path} was trained on."
+            )
+        # Code may have moved, but another id is another task, even with the same spaces.
+        trained_on, env = saved["settings"]["env"], self.settings.env
+        if trained_on != env and not set(trained_on + env) & set(":<"):
+            raise InputError(
+                f"{folder.path} was trained on {trained_on}, and a resumed run keeps that."
             )
 
     def _load_replay(self, saved: dict[str, Any], folder: RunFolder) -> None:
