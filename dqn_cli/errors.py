@@ -2,6 +2,8 @@
 
 import difflib
 import importlib
+import shlex
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -38,9 +40,9 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(what: str, extra: str) -> InputError:
-    return InputError(
-        f"{what} needs the {extra} extra. In the dqn checkout, run: pip install '.[{extra}]'"
-    )
+    # This very Python has dqn-cli, so its pip adds the extra and leaves the installation as it is.
+    command = shlex.join([sys.executable, "-m", "pip", "install", f"dqn-cli[{extra}]"])
+    return InputError(f"{what} needs the {extra} extra. Run: {command}")
 
 
 def import_extra(module: str, extra: str, what: str) -> ModuleType:
