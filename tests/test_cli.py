@@ -113,6 +113,32 @@ def test_an_unknown_flag_suggests_the_nearest(call):
     assert code == 2 and "--batch-size" in said
 
 
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train CartPole-v1", "Did you mean dqn train --env CartPole-v1?"),
+        ("eval runs/pole", "Did you mean dqn eval --checkpoint runs/pole?"),
+        ("train --env CartPole-v1 --lr=1e-3", "Did you mean --learning-rate?"),
+        ("sweep --env CartPole-v1 --total-timesteps 9", "Did you mean --steps?"),
+        ("eval --checkpoint run --episodes 2.5", "a whole number from 1 to"),
+        ("eval --checkpoint run --n-envs 1e4", "from 1 to 4,096"),
+        ("exact --env Taxi-v4 --max-steps 0", "a whole number from 1 to"),
+    ],
+)
+def test_a_slip_in_the_command_line_is_told_what_was_meant(call, words, message):
+    code, _, said = call(*words.split())
+    assert code == 2 and message in said
+
+
+def test_counts_and_widths_are_read_alike_in_every_command(call):
+    assert (
+        call("train", "--env=CartPole-v1", "--run-dir=run", *flags(hidden="8x4", steps=120))[0] == 0
+    )
+    assert config.read_file(Path("run/config.yaml"))["hidden"] == (8, 4)
+    _, out, _ = call("eval", "--checkpoint=run", "--episodes=1e1", "--max-steps=1_000", "--json")
+    assert (len(json.loads(out)["returns"]), json.loads(out)["step_cap"]) == (10, 1000)
+
+
 def test_flags_reach_the_run(call):
     Path("c.yaml").write_text("env: FrozenLake-v1\ngamma: 0.5\nseed: 1\ndouble: true")
     words = "--config c.yaml --seed 2 --no-double --env-arg is_slippery=false --run-dir run"

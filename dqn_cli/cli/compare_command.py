@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dqn_cli.cli.output import JsonFlag
+from dqn_cli.cli.options import JsonFlag
 
 if TYPE_CHECKING:
     from dqn_cli.experiments.compare import Comparison

@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from dqn_cli.cli.output import is_terminal, printable, say
+from dqn_cli.cli.output import is_terminal, number, printable, say
 from dqn_cli.experiments.compare import FEWEST_TO_TELL, Comparison, Contest, Summary
 
 MEASURES = {"return": "higher return", "steps": "fewer steps"}
@@ -14,13 +14,13 @@ MEASURES = {"return": "higher return", "steps": "fewer steps"}
 def show(comparison: Comparison) -> None:
     console = Console(stderr=True, width=None if is_terminal() else 200)
     labels = dict.fromkeys(group.label for group in comparison.groups)
-    numbers = {label: f"#{number}" for number, label in enumerate(labels, 1)}
+    numbers = {label: f"#{place}" for place, label in enumerate(labels, 1)}
     envs = [group.env for group in comparison.groups] + [c.env for c in comparison.contests]
     for env in dict.fromkeys(envs):
         groups = [group for group in comparison.groups if group.env == env]
         goals = sorted({group.threshold for group in groups if group.threshold is not None})
         about = f": {comparison.score} return" * bool(groups)
-        about += f", and median steps and time to {' or '.join(map(_number, goals))}" * bool(goals)
+        about += f", and median steps and time to {' or '.join(map(number, goals))}" * bool(goals)
         say(f"\n{env}{about}", bold=True)
         if groups:
             header = ["", "settings", "seeds", "IQM", "95% interval"]
@@ -43,10 +43,10 @@ def show(comparison: Comparison) -> None:
 
 def _table(header: list[str], rows: list[list[str]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for number, title in enumerate(header):
-        words = number < 2 or title == "verdict"
+    for column, title in enumerate(header):
+        words = column < 2 or title == "verdict"
         table.add_column(
-            title, justify="left" if words else "right", overflow="fold", no_wrap=number != 1
+            title, justify="left" if words else "right", overflow="fold", no_wrap=column != 1
         )
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row[: len(header)]))
@@ -58,8 +58,8 @@ def _group_cells(group: Summary) -> list[str]:
     return [
         group.label,
         str(seeds),
-        _number(group.iqm),
-        " to ".join(map(_number, group.ci95)) if group.ci95 else "–",
+        number(group.iqm),
+        " to ".join(map(number, group.ci95)) if group.ci95 else "–",
         "–" if group.threshold is None else f"{group.reached}/{seeds}",
         "–" if steps is None else f"{steps:,.0f}",
         "–" if seconds is None else f"{seconds:,.1f} s",
@@ -76,7 +76,3 @@ def _contest_cells(contest: Contest, numbers: dict[str, str]) -> list[str]:
         "{:.0%} to {:.0%}".format(*contest.ci95) if contest.ci95 else "–",
         verdicts.get(contest.verdict, contest.verdict),
     ]
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

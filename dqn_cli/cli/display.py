@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dqn_cli.cli.output import is_terminal, say
+from dqn_cli.cli.output import is_terminal, number, say
 from dqn_cli.envs.observations import Leaf
 from dqn_cli.training.reports import Progress
 
@@ -30,12 +30,8 @@ def _returns(progress: Progress) -> list[tuple[float, float]]:
 
 
 def _score(progress: Progress) -> list[str]:
-    parts = [f"greedy return {_number(value)}" for _, value in _returns(progress)[-1:]]
-    return parts + ([] if progress.goal is None else [f"goal {_number(progress.goal)}"])
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
+    parts = [f"greedy return {number(value)}" for _, value in _returns(progress)[-1:]]
+    return parts + ([] if progress.goal is None else [f"goal {number(progress.goal)}"])
 
 
 def _clock(seconds: float) -> str:
@@ -76,7 +72,8 @@ class Lines:
         seen = ", ".join(map(_describe, leaves[:4])) + ", …" * (len(leaves) > 4)
         stacked = f", last {s.frame_stack} stacked" * (s.frame_stack > 1)
         masks = f", masked by {spaces.mask_from}" * bool(spaces.mask_from)
-        workers = f" on {progress.workers} workers" * (progress.workers > 0)
+        workers = f" on {progress.workers} worker" * (progress.workers > 0)
+        workers += "s" * (progress.workers > 1)
         say(f"{s.env}: {seen}{stacked} → {spaces.actions.count} actions{masks}", bold=True)
         say(
             f"{s.preset or 'default'} recipe, {s.engine} engine on {s.device}, "
@@ -122,7 +119,7 @@ class Panel(Lines):
             scale = [*values, *([] if progress.goal is None else [progress.goal])]
             low, high = min(scale), max(scale)
             columns = np.interp(np.linspace(steps[0], steps[-1], width), steps, values).tolist()
-            labels = [_number(high), *[""] * (CURVE_HEIGHT - 2), _number(low)]
+            labels = [number(high), *[""] * (CURVE_HEIGHT - 2), number(low)]
             for label, line in zip(labels, curve(columns, low, high, width), strict=True):
                 parts.append(Text.assemble((f"{label:>9} ", "dim"), (line, "cyan")))
         if total := progress.settings.steps:

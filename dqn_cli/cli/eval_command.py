@@ -6,8 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dqn_cli import config
-from dqn_cli.cli.options import CheckpointOption, EnvArgOption, NetworkOption
-from dqn_cli.cli.output import JsonFlag, say
+from dqn_cli.cli.options import (
+    MAX_STEPS_HELP,
+    CheckpointOption,
+    EnvArgOption,
+    JsonFlag,
+    NetworkOption,
+    count_option,
+)
+from dqn_cli.cli.output import say
 
 if TYPE_CHECKING:
     from dqn_cli.evaluate import Evaluation
@@ -25,28 +32,13 @@ def evaluate(
     ] = None,
     env_arg: EnvArgOption = None,
     network: NetworkOption = None,
-    episodes: Annotated[
-        int, typer.Option(min=1, metavar="N", help="How many episodes to play.")
-    ] = 100,
+    episodes: Annotated[int, count_option("How many episodes to play.", 10**7)] = 100,
     seed: Annotated[
         int, typer.Option(metavar="N", help="Which episodes. Training never sees them.")
     ] = 0,
-    max_steps: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            metavar="N",
-            help="Cut episodes here. Unset: the environment's own limit, or 10,000.",
-        ),
-    ] = None,
+    max_steps: Annotated[int | None, count_option(MAX_STEPS_HELP, 10**12)] = None,
     n_envs: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            max=4096,
-            metavar="N",
-            help="Episodes to play at once. It changes only the speed.",
-        ),
+        int | None, count_option("Episodes to play at once. It changes only the speed.", 4096)
     ] = None,
     video: Annotated[
         str | None,

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dqn_cli import config
-from dqn_cli.cli.options import EnvArgOption
-from dqn_cli.cli.output import JsonFlag, say
+from dqn_cli.cli.options import MAX_STEPS_HELP, EnvArgOption, JsonFlag, count_option
+from dqn_cli.cli.output import say
 
 if TYPE_CHECKING:
     from dqn_cli.exact import Mistake, Solution
@@ -39,15 +39,7 @@ def exact(
             help="Evaluate the policy, or else the optimal one, made ε-greedy. 1: uniform.",
         ),
     ] = None,
-    max_steps: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            max=1_000_000,
-            metavar="N",
-            help="Cut episodes here. Unset: the environment's own limit, or 10,000.",
-        ),
-    ] = None,
+    max_steps: Annotated[int | None, count_option(MAX_STEPS_HELP, 10**6)] = None,
     as_json: JsonFlag = False,
 ) -> "Solution":
     """Solve the Bellman equations of a tabular task, and show how far a checkpoint falls short."""

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dqn_cli.cli.options import CheckpointOption, NetworkOption
-from dqn_cli.cli.output import JsonFlag, say
+from dqn_cli.cli.options import CheckpointOption, JsonFlag, NetworkOption
+from dqn_cli.cli.output import say
 
 if TYPE_CHECKING:
     from dqn_cli.export import Exported

@@ -1,14 +1,30 @@
 """Help in groups, as plain text: Rich's tables take longer to draw than the command to start."""
 
+import shlex
 from typing import Any
 
 import typer
 from typer.core import TyperCommand
 
+from dqn_cli.cli.options import flag
+from dqn_cli.config import OTHER_NAMES
+
 FLAG_COLUMN = 22
 
 
 class GroupedHelp(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Say what was meant by a value without its option, or by another tool's flag."""
+        first, flags = self.params[0], {name for p in self.params for name in p.opts}
+        if args and not args[0].startswith("-") and first.param_type_name == "option":
+            meant = shlex.join([first.opts[0], args[0]])
+            ctx.fail(f"A value needs its option. Did you mean {ctx.command_path} {meant}?")
+        for given in (word.partition("=")[0] for word in args if word.startswith("--")):
+            name = OTHER_NAMES.get(given[2:].replace("-", "_"))
+            if name and flag(name) in flags:
+                ctx.fail(f"No such option: {given}. Did you mean {flag(name)}?")
+        return super().parse_args(ctx, args)
+
     def get_short_help_str(self, limit: int = 0) -> str:
         """The whole first paragraph, where Click would cut it to a line."""
         return " ".join((self.help or "").partition("\n\n")[0].split())

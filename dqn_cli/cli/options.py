@@ -8,7 +8,37 @@ import msgspec
 import typer
 
 from dqn_cli import config
+from dqn_cli.settings import MAIN
 
+
+def main_option(name: str, metavar: str | None, text: str) -> Any:
+    """An option that help lists in its first group, beside the main settings."""
+    return typer.Option(name, help=text, metavar=metavar, rich_help_panel=MAIN, show_default=False)
+
+
+def count_option(text: str, most: int) -> Any:
+    """A whole number, which like a setting may be written as 1e5 or 100_000."""
+
+    def read(given: str | int) -> int:
+        try:
+            count = msgspec.convert(config.parse_value(str(given)), int, strict=False)
+        except (ValueError, msgspec.ValidationError):
+            count = 0
+        if not 1 <= count <= most:
+            raise typer.BadParameter(f"it takes a whole number from 1 to {most:,}.")
+        return count
+
+    return typer.Option(help=text, metavar="N", parser=read)
+
+
+JSON_HELP = "Print the result as JSON on standard output."
+MAX_STEPS_HELP = "Cut episodes here. Unset: the environment's own limit, or 10,000."
+
+JsonFlag = Annotated[bool, typer.Option("--json", help=JSON_HELP)]
+MainJsonFlag = Annotated[bool, main_option("--json", None, JSON_HELP)]
+ConfigOption = Annotated[
+    str | None, main_option("--config", "FILE", "A YAML file of settings. Flags override it.")
+]
 CheckpointOption = Annotated[
     str, typer.Option(metavar="FILE_OR_RUN", help="A checkpoint, or a run for its best one.")
 ]

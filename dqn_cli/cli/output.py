@@ -9,15 +9,11 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 from dqn_cli.errors import InputError, Interrupted, RunError
-
-JsonFlag = Annotated[
-    bool, typer.Option("--json", help="Print the result as one JSON object on standard output.")
-]
 
 
 def printable(text: str) -> str:
@@ -30,6 +26,10 @@ def say(text: str, **style: Any) -> None:
     text = typer.style(printable(text), **style) if style and is_terminal() else printable(text)
     with contextlib.suppress(OSError):  # a reader that has left must not stop a run
         print(text, file=sys.stderr, flush=True)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
 
 
 def is_terminal() -> bool:

@@ -6,9 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dqn_cli.cli.options import given_settings, with_settings
+from dqn_cli.cli.options import (
+    ConfigOption,
+    MainJsonFlag,
+    given_settings,
+    main_option,
+    with_settings,
+)
 from dqn_cli.cli.output import say
-from dqn_cli.settings import MAIN
 
 if TYPE_CHECKING:
     from dqn_cli.experiments.sweep import SweepResult
@@ -19,41 +24,35 @@ GRID_HELP = (
 )
 
 
-def _option(name: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(name, help=text, metavar=metavar, rich_help_panel=MAIN, show_default=False)
-
-
 @with_settings
 def sweep(
     *,
     context: typer.Context,
     seeds: Annotated[
-        int | None, _option("--seeds", "N", "Runs of each setting, from --seed on. Default: 5.")
+        int | None, main_option("--seeds", "N", "Runs of each setting, from --seed on. Default: 5.")
     ] = None,
-    grid: Annotated[list[str] | None, _option("--grid", "KEY=A,B", GRID_HELP)] = None,
+    grid: Annotated[list[str] | None, main_option("--grid", "KEY=A,B", GRID_HELP)] = None,
     trials: Annotated[
-        int | None, _option("--trials", "N", "Search with Optuna: try this many points of --grid.")
+        int | None, main_option("--trials", "N", "Search with Optuna: try N points of --grid.")
     ] = None,
     jobs: Annotated[
-        int | None, _option("--jobs", "N", "Runs at a time. Unset: as many as fit.")
+        int | None, main_option("--jobs", "N", "Runs at a time. Unset: as many as fit.")
     ] = None,
     ray: Annotated[
-        str | None, _option("--ray", "ADDRESS", "Run on this Ray cluster: HOST:PORT or auto.")
+        str | None, main_option("--ray", "ADDRESS", "Run on this Ray cluster: HOST:PORT or auto.")
     ] = None,
-    config: Annotated[
-        str | None, _option("--config", "FILE", "A YAML file of settings. Flags override it.")
-    ] = None,
+    config: ConfigOption = None,
     run_dir: Annotated[
         str | None,
-        _option("--run-dir", "DIR", "The sweep's folder. Unset: this sweep's own, under runs/."),
+        main_option(
+            "--run-dir", "DIR", "The sweep's folder. Unset: this sweep's own, under runs/."
+        ),
     ] = None,
     resume: Annotated[
         str | None,
-        _option("--resume", "DIR", "Finish this sweep, as repeating its command also does."),
+        main_option("--resume", "DIR", "Finish this sweep, as repeating its command also does."),
     ] = None,
-    as_json: Annotated[
-        bool, _option("--json", None, "Print the result as JSON on standard output.")
-    ] = False,
+    as_json: MainJsonFlag = False,
     **options: Any,
 ) -> "SweepResult":
     """Train many seeds and settings in parallel: dqn sweep --env CartPole-v1 --seeds 10"""

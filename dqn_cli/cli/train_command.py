@@ -4,11 +4,15 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from dqn_cli.cli.options import given_settings, with_settings
+from dqn_cli.cli.options import (
+    ConfigOption,
+    MainJsonFlag,
+    given_settings,
+    main_option,
+    with_settings,
+)
 from dqn_cli.cli.output import say
-from dqn_cli.settings import MAIN, Settings
+from dqn_cli.settings import Settings
 
 if TYPE_CHECKING:
     from dqn_cli.training.reports import Result
@@ -21,26 +25,18 @@ ENDINGS = {
 }
 
 
-def _main_option(name: str, text: str, metavar: str | None = None) -> Any:
-    return typer.Option(name, help=text, metavar=metavar, rich_help_panel=MAIN)
-
-
 @with_settings
 def train(
     *,
-    config: Annotated[
-        str | None, _main_option("--config", "A YAML file of settings. Flags override it.", "FILE")
-    ] = None,
+    config: ConfigOption = None,
     run_dir: Annotated[
         str | None,
-        _main_option("--run-dir", "The run's folder. Unset: a new one under runs/.", "DIR"),
+        main_option("--run-dir", "DIR", "The run's folder. Unset: a new one under runs/."),
     ] = None,
     resume: Annotated[
-        str | None, _main_option("--resume", "Go on with a run, exactly where it stopped.", "RUN")
+        str | None, main_option("--resume", "RUN", "Go on with a run, exactly where it stopped.")
     ] = None,
-    as_json: Annotated[
-        bool, _main_option("--json", "Print the result as JSON on standard output.")
-    ] = False,
+    as_json: MainJsonFlag = False,
     **options: Any,
 ) -> "Result":
     """Train a policy, or resume a run.
@@ -84,7 +80,5 @@ def _sum_up(result: "Result", settings: Settings) -> None:
     say("  " + command(["eval", "--checkpoint", folder], settings))
     say(f"  tensorboard --logdir {shlex.quote(str(parent) if parent.name == 'runs' else folder)}")
     if not result.solved:
-        say(
-            "  "
-            + command(["train", "--resume", folder, "--steps", str(2 * result.steps)], settings)
-        )
+        longer = ["train", "--resume", folder, "--steps", str(2 * result.steps)]
+        say("  " + command(longer, settings))
