@@ -34,8 +34,9 @@ a preset given beside it changes nothing.
 KINDS = """\
 ## Defaults by kind of observation
 
-A grid is a small array with a height and a width, read as numbers. An image goes through
-convolutions. Atari also takes the defaults for images. An empty cell keeps the default above.
+A discrete observation has only `Discrete` and `MultiDiscrete` parts. A grid is a small array with a
+height and a width, read as numbers. An image goes through convolutions. Atari also takes the
+defaults for images. An empty cell keeps the default above.
 """
 
 
