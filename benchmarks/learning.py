@@ -20,10 +20,10 @@ PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 STEP_LIMIT = 100_000
 GOALS = {"CartPole-v1": 475, "Acrobot-v1": -100, "MountainCar-v0": -110, "LunarLander-v3": 200}
 TABULAR_STEPS = {
-    "FrozenLake-v1": 20_000,
+    "FrozenLake-v1": 30_000,
     "FrozenLake8x8-v1": 60_000,
-    "CliffWalking-v1": 10_000,
-    "Taxi-v4": 30_000,
+    "CliffWalking-v1": 30_000,
+    "Taxi-v4": 40_000,
 }
 ABLATIONS: dict[str, dict[str, Any]] = {
     "the default": {},

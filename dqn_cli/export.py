@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dqn_cli.agent.heads import Categorical, make_head
+from dqn_cli.engines.torch_device import TorchDevice
 from dqn_cli.engines.torch_network import QNetwork
 from dqn_cli.envs.observations import Leaf
 from dqn_cli.errors import InputError, RunError, import_extra
@@ -45,7 +47,10 @@ class RawNetwork(nn.Module):
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.q, self.observations = policy.q, policy.spaces.observations
+        self.unit, self.observations = policy.q.unit, policy.spaces.observations
+        self.head = make_head(policy.settings, TorchDevice("cpu"))
+        if isinstance(self.head, Categorical):
+            self.head.place(*policy.q.state()["support"])
         self.network = QNetwork(policy.q.engine.architecture)
         weights = policy.q.engine.weights("online")
         self.network.load_state_dict({name: torch.from_numpy(w) for name, w in weights.items()})
@@ -63,7 +68,7 @@ class RawNetwork(nn.Module):
             # A value outside its space must fail at run time, and not read another's row.
             inside = (indices >= 0) & (indices < sizes)
             fields["indices"] = torch.where(inside, indices + first_rows, len(self.network.table))
-        return self.q.values_of(self.network(fields)) * self.q.unit
+        return self.head.values(self.head.beliefs(self.network(fields))) * self.unit
 
     def _arrange(self, leaf: Leaf, values: Tensor) -> Tensor:
         """[batch, frames, ...], in the layout of the leaf's field."""

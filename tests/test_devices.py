@@ -12,6 +12,7 @@ from dqn_cli import config, engines
 from dqn_cli.agent.agent import Agent
 from dqn_cli.engines import torch_engine
 from dqn_cli.engines.architecture import Architecture
+from dqn_cli.engines.torch_device import TorchDevice
 from dqn_cli.envs.actions import Actions
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import Observations
@@ -42,6 +43,17 @@ def test_an_update_stays_on_its_device_and_never_waits_for_the_host(preset, monk
         agent.learner._update(2)
     assert len(calls) == 2
     assert {tensor.device.type for tensors in calls[0] for tensor in tensors} == {"meta"}
+
+
+@pytest.mark.parametrize("preset", ["default", "munchausen", "rainbow"])
+def test_the_loop_on_tensors_learns_what_it_does_on_arrays(preset, monkeypatch):
+    chosen = {"preset": preset, "engine": "torch", "hidden": (16,), "frame_stack": 2, "atoms": 11}
+    chosen |= {"learning_starts": 300, "buffer_size": 400, "learning_rate": 1e-4, "eval_every": 0}
+    on_arrays = load_file(dqn_cli.train("Taxi-v4", steps=560, **chosen).checkpoint)
+    monkeypatch.setattr(torch_engine, "_device", lambda settings: TorchDevice("cpu"))
+    half = dqn_cli.train("Taxi-v4", steps=480, **chosen)
+    for key, values in load_file(dqn_cli.train(resume=half.run_dir, steps=560).checkpoint).items():
+        np.testing.assert_allclose(values, on_arrays[key], atol=2e-4, err_msg=key)
 
 
 @pytest.mark.gpu

@@ -18,10 +18,6 @@ def build(name, architecture, **chosen):
     return engines.build(architecture, Settings(engine=name, device="cpu", **chosen))
 
 
-def on(engine, arrays):
-    return {name: engine.device.put(values) for name, values in arrays.items()}
-
-
 def plain_forward(a, weights, inputs):
     """The network as a textbook has it, with indices as one-hot rows."""
     x = (torch.from_numpy(inputs["numbers"]) - weights["shift"]) * weights["scale"]
@@ -72,12 +68,12 @@ def test_many_updates_match_autograd_and_torchs_adam(name, a, rows, max_norm):
     inputs = random_inputs(a, rows, rng)
     for _ in range(30):
         target = 1 + rng.standard_normal((rows, a.actions, a.atoms), np.float32)
-        engine.backward(2 * (engine.forward(on(engine, inputs)) - engine.device.put(target)))
+        engine.backward(2 * (engine.forward(inputs) - target))
         optimizer.zero_grad()
         (plain_forward(a, weights, inputs) - torch.from_numpy(target)).square().sum().backward()
         torch.nn.utils.clip_grad_norm_(learnt, max_norm or np.inf)
         optimizer.step()
-    outputs = engine.device.get(engine.predict("online", on(engine, inputs)))
+    outputs = engine.predict("online", inputs)
     np.testing.assert_allclose(outputs, plain_forward(a, weights, inputs).detach(), atol=2e-3)
     for key, moment in engine.weights("adam_mean").items():
         if state := optimizer.state.get(weights[key]):
@@ -91,7 +87,7 @@ def test_only_rows_that_were_looked_up_move_and_followers_follow(name):
     start = engine.weights("online")
     for rows in [1, 1], [4, 2]:
         before = engine.weights("online")["table"]
-        engine.backward(engine.forward(on(engine, {"indices": np.int32(rows)[:, None]})) + 1)
+        engine.backward(engine.forward({"indices": np.int32(rows)[:, None]}) + 1)
         moved = (engine.weights("online")["table"] != before).any(axis=1)
         assert set(np.flatnonzero(moved)) == set(rows)
         engine.blend("target", 1)
@@ -114,13 +110,13 @@ def test_a_row_has_the_same_bits_in_any_batch():
 
 def test_noisy_layers_have_the_papers_variance_and_are_quiet_when_evaluated():
     engine = build("torch", Architecture(4, 0, 0, {}, {}, 1, (), 1, noisy=True))
-    inputs = {"numbers": torch.ones(1, 4)}
-    draws = torch.stack([engine.predict("online", inputs, noise=True) for _ in range(3000)])
+    inputs = {"numbers": np.ones((1, 4), np.float32)}
+    draws = np.array([engine.predict("online", inputs, noise=True) for _ in range(3000)])
     second_moment = (2 / np.pi) ** 0.5  # of sign(x)√|x|; every σ starts at 0.5 / √4
     assert float(draws.var()) == pytest.approx(
         second_moment * (4 * second_moment + 1) / 16, rel=0.1
     )
-    assert float(draws.mean()) == pytest.approx(float(engine.predict("online", inputs)), abs=0.03)
+    assert float(draws.mean()) == pytest.approx(engine.predict("online", inputs).item(), abs=0.03)
 
 
 @pytest.mark.parametrize(

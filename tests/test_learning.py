@@ -52,7 +52,7 @@ def test_standardisation():
 
 def test_the_value_unit_follows_rewards_and_returns():
     assert value_unit(np.array([-1, -1, -100]), np.array([-900])) == 3
-    assert value_unit(np.array([0, 0, 1]), np.array([0, 0.6])) == pytest.approx(0.04)
+    assert value_unit(np.array([0, 0, 1]), np.array([0, 0.6])) == pytest.approx(0.12)
 
 
 def test_epsilon_falls_in_a_straight_line_after_the_warm_up():

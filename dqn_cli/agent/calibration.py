@@ -11,8 +11,8 @@ from dqn_cli.engines.base import NETWORKS
 from dqn_cli.settings import Settings
 
 GROWTH = 1.25  # calibrate again when the run has grown by this factor
-OBSERVATIONS, RETURNS = 4096, 512  # sample sizes
-REWARDS_PER_UNIT, UNITS_PER_RETURN = 3, 15
+OBSERVATIONS, NUMBERS, RETURNS = 4096, 1_000_000, 512  # the most that a sample holds
+REWARDS_PER_UNIT, UNITS_PER_RETURN = 3, 5
 UNIT_TOLERANCE = 4
 
 
@@ -93,7 +93,8 @@ class Calibration:
 
     def _standardise(self, numbers: Any) -> None:
         engine, filled = self._q.engine, len(self._replay)
-        rows = np.random.default_rng(self._replay.written).integers(filled, size=OBSERVATIONS)
+        count = min(OBSERVATIONS, max(256, NUMBERS // numbers.shape[1]))
+        rows = np.random.default_rng(self._replay.written).integers(filled, size=count)
         sample = engine.device.get(engine.device.take(numbers, engine.device.put(rows)))
         if sample.dtype != bool:
             shift, scale = (np.tile(x, self._settings.frame_stack) for x in standardisation(sample))

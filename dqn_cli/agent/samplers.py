@@ -35,19 +35,31 @@ class SumTree:
     def __init__(self, size: int) -> None:
         self._tree = np.zeros(2 << (size - 1).bit_length())
         self.leaves = self._tree[len(self._tree) // 2 :][:size]
+        self._reserve(1)
 
     @property
     def total(self) -> float:
         return self._tree[1]
 
     def set(self, leaves: np.ndarray, values: np.ndarray) -> None:
-        native.bind("set_leaves", self._tree, leaves, values)()
+        if (count := len(leaves)) > len(self._places):
+            self._reserve(count)
+        self._places[:count], self._numbers[:count] = leaves, values
+        self._set(count)
 
     def find(self, fractions: np.ndarray) -> np.ndarray:
         """The leaves that lie at these fractions of the cumulative sum."""
-        leaves = np.empty(len(fractions), np.int64)
-        native.bind("find_leaves", self._tree, fractions * self.total, leaves)()
-        return leaves
+        if (count := len(fractions)) > len(self._places):
+            self._reserve(count)
+        self._numbers[:count] = fractions
+        self._find(count)
+        return self._places[:count].copy()
+
+    def _reserve(self, count: int) -> None:
+        """Binding arrays costs more than a small call, so the kernels keep these."""
+        self._places, self._numbers = np.zeros(count, np.int64), np.zeros(count)
+        self._set = native.bind("set_leaves", self._tree, self._places, self._numbers)
+        self._find = native.bind("find_leaves", self._tree, self._places, self._numbers)
 
 
 class Prioritized(Uniform):
@@ -95,7 +107,7 @@ class Prioritized(Uniform):
         replay = self._replay
         if self._errors is not None:
             errors = np.fmin(replay.device.get(self._errors), 1e30)  # a NaN must not enter the sums
-            priorities = ((errors + SMALLEST_ERROR) ** self._alpha).astype(np.float64)
+            priorities = (errors + SMALLEST_ERROR) ** self._alpha
             self._tree.set(self._slots, priorities)
             self._highest, self._errors = max(self._highest, float(priorities.max())), None
         if self._admitted < replay.written:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from dqn_cli.engines.architecture import Architecture, Weights
-from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Device, Network
+from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Array, Device, Network
 from dqn_cli.engines.torch_device import TorchDevice
 from dqn_cli.engines.torch_network import QNetwork
 from dqn_cli.envs.observations import Fields
@@ -25,7 +25,7 @@ class TorchEngine:
 
     def __init__(self, architecture: Architecture, settings: Settings) -> None:
         self.architecture, self._settings = architecture, settings
-        self.device: Device = TorchDevice(settings.device, settings.cuda_graph)
+        self.device = _device(settings)
         self._own_convolutions = bool(architecture.images) and not architecture.factory
         self._bfloat16 = False
         with torch.random.fork_rng(devices=[]):
@@ -61,21 +61,23 @@ class TorchEngine:
             torch.set_num_threads(threads)
             random.set_rng_state(before)
 
-    @torch.no_grad()
-    def predict(self, network: Network, inputs: Fields, noise: bool = False) -> Tensor:
-        return self._modules[network](inputs, noise, bfloat16=self._bfloat16)
+    def predict(self, network: Network, inputs: Fields, noise: bool = False) -> Array:
+        with torch.no_grad():
+            outputs = self._modules[network].forward(_tensors(inputs), noise, None, self._bfloat16)
+        return self._array(outputs)
 
-    def forward(self, inputs: Fields) -> Tensor:
+    def forward(self, inputs: Fields) -> Array:
+        inputs = _tensors(inputs)
         if self.architecture.lookups:
             self._rows = self._online.table_rows(inputs)
             self._looked_up = self._online.table[self._rows].requires_grad_()
         self._set_training(True)
-        self._outputs = self._online(inputs, True, self._looked_up, self._bfloat16)
+        self._outputs = self._online.forward(inputs, True, self._looked_up, self._bfloat16)
         self._set_training(False)
-        return self._outputs.detach()
+        return self._array(self._outputs.detach())
 
-    def backward(self, output_gradient: Tensor) -> None:
-        self._outputs.backward(output_gradient)
+    def backward(self, output_gradient: Array) -> None:
+        self._outputs.backward(torch.as_tensor(output_gradient))
         del self._outputs  # a graph kept alive would tie later updates to this one's CUDA stream
         parts = ("online", *MOMENTS)
         weights, means, squares = ([self._flat[part]] for part in parts)
@@ -115,7 +117,7 @@ class TorchEngine:
 
     def weights(self, part: str) -> Weights:
         tensors = self._modules[part].state_dict()
-        return {name: np.array(self.device.get(t), order="C") for name, t in tensors.items()}
+        return {name: np.array(t.numpy(force=True), order="C") for name, t in tensors.items()}
 
     def load(self, part: str, weights: Weights) -> None:
         tensors = {name: torch.from_numpy(values) for name, values in weights.items()}
@@ -136,9 +138,22 @@ class TorchEngine:
         name = self._settings.device
         return torch.random if name == "cpu" else torch.get_device_module(name)
 
+    def _array(self, tensor: Tensor) -> Array:
+        return tensor.numpy() if self.device.xp is np else tensor
+
     def _set_training(self, training: bool) -> None:
         if self.architecture.factory:  # only the user's module can have dropout or batch norm
             self._online.encoders.train(training)
+
+
+def _device(settings: Settings) -> Device:
+    """On the CPU the replay and the TD rule stay in NumPy, whose small operations cost less."""
+    on_cpu = settings.device == "cpu"
+    return Device() if on_cpu else TorchDevice(settings.device, settings.cuda_graph)
+
+
+def _tensors(inputs: Fields) -> Fields:
+    return {name: torch.as_tensor(values) for name, values in inputs.items()}
 
 
 def _flatten(module: torch.nn.Module) -> Tensor:

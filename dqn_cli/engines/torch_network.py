@@ -100,17 +100,18 @@ class QNetwork(nn.Module):
         a = self.architecture
         if a.lookups and looked_up is None:
             looked_up = self.table[self.table_rows(inputs)]
+        first, *others = self.layers
         if bfloat16:
             with torch.autocast("cpu"):
-                x = self.layers[0](self._features(inputs, torch.bfloat16), noise).float()
+                x = first.forward(self._features(inputs, torch.bfloat16), noise).float()
         else:
-            x = self.layers[0](self._features(inputs, torch.float32), noise)
+            x = first.forward(self._features(inputs, torch.float32), noise)
         if looked_up is not None:
             x = x + looked_up.sum(1)
-        for layer in list(self.layers)[1:]:
+        for layer in others:
             x = functional.layer_norm(x, x.shape[1:]) if a.layer_norm else x
-            x = layer(x.relu(), noise)
-        x = x.unflatten(1, (a.actions + a.dueling, a.atoms))
+            x = layer.forward(x.relu(), noise)
+        x = x.view(-1, a.actions + a.dueling, a.atoms)
         if a.dueling:
             advantages, value = x[:, :-1], x[:, -1:]
             return value + advantages - advantages.mean(1, keepdim=True)

@@ -7,13 +7,13 @@ from dqn_cli.native.language import Doubles, Int64s, compiled
 
 
 @compiled
-def set_leaves(tree: Doubles, leaves: Int64s, values: Doubles) -> int:
+def set_leaves(tree: Doubles, leaves: Int64s, values: Doubles, count: int) -> int:
     first_leaf = tree.size // 2
-    for i in range(leaves.size):
+    for i in range(count):
         tree[first_leaf + leaves[i]] = values[i]
     height = 1
     while first_leaf >> height:
-        for i in range(leaves.size):
+        for i in range(count):
             # Summed afresh: adding differences would let rounding errors build up.
             node = (first_leaf + leaves[i]) >> height
             tree[node] = tree[2 * node] + tree[2 * node + 1]
@@ -22,13 +22,14 @@ def set_leaves(tree: Doubles, leaves: Int64s, values: Doubles) -> int:
 
 
 @compiled
-def find_leaves(tree: Doubles, points: Doubles, leaves: Int64s) -> int:
-    """Find the leaf in which each point of the cumulative sum lies. Overwrites `points`."""
-    for i in range(leaves.size):
+def find_leaves(tree: Doubles, leaves: Int64s, points: Doubles, count: int) -> int:
+    """Find the leaf at each fraction of the cumulative sum. Overwrites `points`."""
+    for i in range(count):
         leaves[i] = 0
+        points[i] *= tree[1]
     level = 2
     while level < tree.size:
-        for i in range(leaves.size):
+        for i in range(count):
             left = level + 2 * leaves[i]
             go_right = (points[i] >= tree[left]) & (tree[left + 1] > 0)
             points[i] -= tree[left] * go_right

@@ -8,7 +8,7 @@ from dqn_cli.settings import Settings
 
 REPLAY_BYTES = 2_200_000_000  # the most that a replay takes unless it is asked to
 
-TABLE = {"hidden": (64, 64), "learning_rate": 5e-4, "gamma": 0.995, "average_steps": 8000}
+TABLE = {"hidden": (64, 64), "learning_rate": 3e-4, "gamma": 0.995, "average_steps": 8000}
 GRID = {
     "hidden": (256, 128),
     "learning_rate": 2.5e-4,
