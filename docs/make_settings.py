@@ -24,7 +24,7 @@ Every setting is a flag, a key in a YAML file and a keyword of `dqn_cli.train`:
 
 Later sources override earlier ones: the defaults, the defaults for the kind of observation, the
 preset, the file, the flags. A run's `config.yaml` holds every setting, so it repeats the run, and
-a preset given beside it changes nothing.
+a preset given beside it changes nothing, which the run warns of.
 
 - Counts and intervals are in environment steps, summed over all environments.
 - `1e5` and `100_000` are numbers, and `none` unsets a setting. Quotes keep an environment's

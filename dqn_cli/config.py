@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import logging
 import math
 import os
 import re
@@ -16,6 +17,8 @@ import yaml
 
 from dqn_cli.errors import InputError, did_you_mean
 from dqn_cli.settings import Settings
+
+log = logging.getLogger(__name__)
 
 FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
 VERBATIM = ("env", "network", "init_from", "best_by")
@@ -41,9 +44,22 @@ WORDS: dict[str, Any] = (
 def gather(flags: Mapping[str, Any], config_file: str | Path | None = None) -> dict[str, Any]:
     """The settings that the user chose, checked one by one."""
     chosen = read_file(Path(config_file).expanduser()) if config_file else {}
-    for name, value in checked(flags).items():
+    given = checked(flags)
+    if "preset" in given:
+        warn_if_overridden(given["preset"], chosen)
+    for name, value in given.items():
         chosen[name] = chosen.get(name, {}) | value if isinstance(value, dict) else value
     return _preset(chosen.get("preset")) | chosen
+
+
+def warn_if_overridden(preset: str | None, from_file: Mapping[str, Any]) -> None:
+    """A run's config.yaml holds every setting, so another preset beside it would be only a name."""
+    own, files = _preset(preset), _preset(from_file.get("preset"))
+    if own != files and (own or files).keys() - {"preset"} <= from_file.keys():
+        log.warning(
+            f"The preset {preset or 'default'} changes nothing: the config file overrides all "
+            "its settings. Drop --config, or delete those lines."
+        )
 
 
 def presets() -> dict[str, Any]:

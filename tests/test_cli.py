@@ -15,6 +15,8 @@ from run_helpers import flags, train
 from dqn_cli import config
 from dqn_cli.cli import app, display
 from dqn_cli.cli.options import flag
+from dqn_cli.experiments.plan import make_plan
+from dqn_cli.settings import Settings
 
 
 @pytest.fixture
@@ -137,6 +139,24 @@ def test_counts_and_widths_are_read_alike_in_every_command(call):
     assert config.read_file(Path("run/config.yaml"))["hidden"] == (8, 4)
     _, out, _ = call("eval", "--checkpoint=run", "--episodes=1e1", "--max-steps=1_000", "--json")
     assert (len(json.loads(out)["returns"]), json.loads(out)["step_cap"]) == (10, 1000)
+
+
+@pytest.mark.parametrize(
+    ("trained", "given", "warned"),
+    [
+        (None, "dqn", True),
+        ("dqn", "default", True),
+        ("dqn", "dqn", False),
+        (None, "default", False),
+    ],
+)
+def test_a_preset_that_a_runs_config_overrides_is_warned_of(caplog, trained, given, warned):
+    Path("c.yaml").write_text(config.to_yaml(Settings(**config.gather({"preset": trained}))))
+    config.gather({"preset": given}, "c.yaml")
+    make_plan("CartPole-v1", {}, "c.yaml", {"preset": [given]}, 1, None)
+    Path("c.yaml").write_text("double: true")
+    config.gather({"preset": given}, "c.yaml")
+    assert caplog.text.count("changes nothing") == 2 * warned
 
 
 def test_flags_reach_the_run(call):

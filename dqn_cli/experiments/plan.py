@@ -72,6 +72,9 @@ def make_plan(
     if twice := sorted(axes.keys() & given.keys()):
         raise InputError(f"{twice[0]} is both set and in --grid. Drop one.")
     from_file = config.read_file(Path(config_file).expanduser()) if config_file else {}
+    presets = axes.get("preset", [given["preset"]] if "preset" in given else [])
+    for preset in presets if from_file and isinstance(presets, list) else ():
+        config.warn_if_overridden(preset, from_file)
     settings = {k: _anchored(k, v) for k, v in overlay(from_file, given).items() if k not in axes}
     if env is None and "env" not in axes and settings.get("env", "")[:1] in ("", "<"):
         raise InputError("Name an environment, as in: dqn sweep --env CartPole-v1 --seeds 5")
