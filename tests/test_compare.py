@@ -10,9 +10,10 @@ from dqn_cli import InputError, config
 from dqn_cli.experiments.compare import compare
 from dqn_cli.experiments.estimates import chance_of_beating, interval, iqm
 from dqn_cli.settings import Settings
+from dqn_cli.training.judge import FEWEST_TO_SOLVE
 
 
-def write_run(folder, returns, episodes=32, goal=10, finished=True, **settings):
+def write_run(folder, returns, episodes=FEWEST_TO_SOLVE, goal=10, finished=True, **settings):
     """A run that is evaluated every 100 steps, which take 2 seconds."""
     folder = Path(folder)
     folder.mkdir(parents=True)
