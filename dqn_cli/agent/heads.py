@@ -111,8 +111,11 @@ class Categorical(Scalar):
         kept = moved.clip(support[0], support[-1])
         # The share of the support's width by which clipping moves the mean target.
         self.clipped[:] = (abs(moved - kept) * next_beliefs).mean() / spacing
-        distance = abs((kept / spacing)[:, :, None] - support / spacing)
-        return (next_beliefs[:, None, :] @ (1 - distance).clip(0, 1))[:, 0]
+        position = (kept - support[0]) / spacing
+        lower = self.xp.floor(position).clip(0, len(support) - 2)
+        upper_mass = next_beliefs * (position - lower)
+        spread = self._device.sum_into_columns
+        return spread(lower, next_beliefs - upper_mass) + spread(lower + 1, upper_mass)
 
     def loss(self, chosen: Array, target: Array) -> Array:
         return -(target * log_softmax(self.xp, chosen)).sum(axis=1)

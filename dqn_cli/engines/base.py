@@ -37,6 +37,14 @@ class Device:
     def take(self, values: Array, rows: Array) -> Array:
         return values.take(rows, axis=0)
 
+    def sum_into_columns(self, columns: Array, values: Array) -> Array:
+        """A matrix like `values`, in which each has moved along its row to its one of `columns`."""
+        rows, width = values.shape
+        # A column that is NaN must not raise here: the loss reports it.
+        cells = columns.astype(np.int64).clip(0, width - 1) + width * np.arange(rows)[:, None]
+        sums = np.bincount(cells.ravel(), values.ravel(), values.size)
+        return sums.astype(values.dtype).reshape(rows, width)
+
     def free_bytes(self) -> int:
         import psutil
 

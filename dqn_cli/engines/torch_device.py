@@ -47,6 +47,10 @@ class TorchDevice(Device):
     def take(self, values: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         return values.index_select(0, rows.ravel()).view(*rows.shape, *values.shape[1:])
 
+    def sum_into_columns(self, columns: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        columns = columns.long().clip(0, values.shape[1] - 1)
+        return torch.zeros_like(values).scatter_add_(1, columns, values)
+
     def free_bytes(self) -> int:
         return torch.cuda.mem_get_info(self.name)[0] if self._cuda else super().free_bytes()
 
