@@ -26,10 +26,10 @@ TABULAR_STEPS = {
     "Taxi-v4": 40_000,
 }
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "the default": {},
+    "every part": {},
     "no LayerNorm": {"layer_norm": False},
     "no dueling head": {"dueling": False},
-    "no double Q": {"double": False},
+    "no double Q: the default": {"double": False},
     "one-step targets": {"n_steps": 1},
     "windows not cut": {"greedy_windows": False},
     "one ε, 0.05": {"exploration_top_eps": 0, "exploration_final_eps": 0.05},
@@ -93,8 +93,9 @@ def measure(
 
 
 def main() -> None:
+    ablations = {name: {"double": True} | change for name, change in ABLATIONS.items()}
     tables = {
-        "ablation": (ABLATIONS, [*GOALS, *TABULAR_STEPS]),
+        "ablation": (ablations, [*GOALS, *TABULAR_STEPS]),
         "presets": ({name: {"preset": name} for name in PRESETS}, list(GOALS)),
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks.learning", description=__doc__)

@@ -102,7 +102,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     greedy_windows: Annotated[bool, about(LEARNING,
         "End an n-step window before the first exploratory action (Watkins).")] = True
     double: Annotated[bool, about(LEARNING,
-        "Let the online network choose the next action, and the target network value it.")] = True
+        "Let the online network choose the next action, and the target network value it.")] = False
     munchausen: Annotated[bool, about(LEARNING,
         "Use soft targets, with the scaled log-policy added to the reward.")] = False
     munchausen_temperature: Annotated[float, Meta(ge=1e-6, le=1e6), about(LEARNING,
