@@ -16,10 +16,10 @@ from dqn_cli.evaluate import mean_infos
 from dqn_cli.settings import Settings
 
 FIRST_ROUND, FEW, MOST_EPISODES = 4, 16, 4096
-FEWEST_TO_SOLVE = 64  # fewer would often miss a failure that comes once in twenty
+FEWEST_TO_SOLVE, MOST_TO_SOLVE = 64, 128  # fewer would often miss one failure in twenty
 FRESH_EPISODES = 100  # "solved" promises the goal as the mean of this many new episodes
 SURE, PROVEN = 2.0, 2.5  # standard errors; more for the goal, since many policies get a try
-PLAY_SHARE = 0.4  # evaluation steps per training step, unless the goal is in sight
+PLAY_SHARE = 0.3  # evaluation steps per training step, unless the goal is in sight
 NEVER = 1e18
 
 Play = Callable[[range], list[Episode]]  # from the episodes' numbers
@@ -49,9 +49,11 @@ class Trial(msgspec.Struct):
         lead, error = self.lead_over(other)
         return min(len(self), len(other)) >= fewest and lead > SURE * error
 
-    def may_equal(self, other: "Trial") -> bool:
-        """Whether it is level or ahead so far, and more episodes could change that."""
-        return self.lead_over(other)[0] >= 0 and not self.surely_beats(other)
+    def challenges(self, other: "Trial", final: bool) -> bool:
+        """Whether it has too few episodes to unseat `other`, and deserves more at any cost."""
+        if len(self) >= len(other) or self.surely_beats(other):
+            return False
+        return self.lead_over(other)[0] >= 0 if final else self.surely_beats(other, FIRST_ROUND)
 
     def is_as_good_as(self, other: "Trial", goal: float | None) -> bool:
         """A solution beats what is none. Of two equals, the later has the better values."""
@@ -73,9 +75,12 @@ class Trial(msgspec.Struct):
 
     def may_prove(self, goal: float) -> bool:
         """Whether more episodes stand a fair chance of proving the goal."""
-        if len(self) < FEW:
+        if len(self) == FIRST_ROUND:
             return bool(np.mean(self.returns) >= goal)
-        hopeful = len(self) < FRESH_EPISODES and self.clears(goal, played=math.inf)
+        # The bar rises towards that of a proof, so that a near miss is dropped early.
+        fresh = 2 * FRESH_EPISODES if len(self) < FEW else FRESH_EPISODES
+        played = math.inf if len(self) <= FEW else MOST_TO_SOLVE
+        hopeful = len(self) < MOST_TO_SOLVE and self.clears(goal, played, fresh)
         return hopeful and not self.proves(goal)
 
 
@@ -102,22 +107,26 @@ class Judge(msgspec.Struct):
         while True:
             trial = Trial(steps).plus(episodes, settings.best_by)
             chasing = goal is not None and not self.solved and trial.may_prove(goal)
-            # A few lucky episodes must not unseat a policy that has played many.
-            challenging = best and len(trial) < len(best) and trial.may_equal(best)
+            challenging = best and trial.challenges(best, final)
             affordable = 2 * _length(episodes) <= budget
             if len(trial) >= MOST_EPISODES or not (chasing or challenging or affordable):
                 break
-            episodes += play(range(len(trial), 2 * len(trial)))
+            more = min(len(trial), 2 * FEW) if chasing else len(trial)
+            episodes += play(range(len(trial), len(trial) + more))
             cost = cost if chasing else _length(episodes)
 
         def solves(trial: Trial) -> bool:
             return goal is not None and trial.proves(goal)
 
-        by_return = settings.best_by == "return"
-        if best and len(best) < len(trial) and not (solves(trial) or trial.surely_beats(best)):
-            # The best so far was picked for its luck too, which more episodes wash out.
-            best = best.plus(play_best(range(len(best), len(trial))), settings.best_by)
-        is_best = best is None or trial.is_as_good_as(best, goal if by_return else None)
+        by_return, is_best = settings.best_by == "return", True
+        if best:
+            surely = trial.surely_beats(best) or (by_return and solves(trial) > solves(best))
+            if len(best) < len(trial) and not surely and _length(episodes) <= budget:
+                # The best so far was picked for its luck too, which more episodes wash out.
+                best = best.plus(play_best(range(len(best), len(trial))), settings.best_by)
+            # A few lucky episodes must not unseat a policy that has played many.
+            tried_enough = surely or len(trial) >= len(best)
+            is_best = tried_enough and trial.is_as_good_as(best, goal if by_return else None)
         self.best = best = best if best and not is_best else trial
         self.solved = solves(best)
         if self.milestone is None or trial.surely_beats(self.milestone, fewest=FIRST_ROUND):
