@@ -30,14 +30,14 @@ batch_size: 64
 gamma: 0.99
 n_steps: 5
 greedy_windows: true
-double: true
+double: false
 munchausen: false
 munchausen_temperature: 0.03
 loss: "mse"
 learning_starts: 200
 train_freq: 4
 gradient_steps: 1
-target_update_interval: 200
+target_update_interval: 100
 tau: 1.0
 max_grad_norm: 10.0
 buffer_size: 500
@@ -45,7 +45,7 @@ prioritized: true
 priority_alpha: 0.6
 priority_beta: 0.4
 priority_beta_steps: 200000
-exploration_steps: 10000
+exploration_steps: 3000
 exploration_waits: true
 exploration_final_eps: 0.01
 exploration_top_eps: 0.5
