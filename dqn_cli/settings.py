@@ -86,8 +86,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     scale_values: Annotated[bool, about(NETWORK,
         "Predict values in units of a typical reward, from the replay.")] = True
     average_steps: Annotated[Count, about(NETWORK,
-        "Evaluate and save a moving average of the weights over about this many steps. "
-        "0: the weights themselves.")] = 400
+        "Evaluate and save a moving average of the weights over about this many steps, or "
+        "fewer early on. 0: the weights themselves.")] = 400
     init_from: Annotated[str | None, about(NETWORK,
         "Start from the weights of this checkpoint or run.")] = None
 

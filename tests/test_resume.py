@@ -89,7 +89,8 @@ def test_a_segment_written_in_the_background_counts_unless_the_ring_overtook_it(
 ):
     def add(count):
         for _ in range(count):
-            replay.add(0, 0, replay.written, replay.written, False, False)
+            latest = replay.observations[""][(replay.written - 1) % 100]
+            replay.add(latest, 0, replay.written, replay.written, False, False)
 
     def slow_save(path, *rest):
         assert go.wait(60)

@@ -59,8 +59,9 @@ def learn(env, **settings):
 def check(probe, **settings):
     env, expected = PROBES[probe]
     policy = learn(env, **settings)
+    share = 0.06 if settings.get("noisy") else 0.03  # a noisy ReLU's mean is not the quiet one's
     for observation, values in expected:
-        assert policy.q_values(observation) == pytest.approx(values, abs=0.15, rel=0.03)
+        assert policy.q_values(observation) == pytest.approx(values, abs=0.15, rel=share)
 
 
 @pytest.mark.parametrize("probe", PROBES)
@@ -77,7 +78,7 @@ def test_probe(probe, settings):
 @pytest.mark.parametrize("settings", list(pairwise()), ids=lambda s: "-".join(map(str, s.values())))
 def test_probes_hold_for_every_pair_of_settings(settings):
     settings = settings | {"atoms": 21, "average_steps": 200}
-    check("final observation", **settings, steps=3200, learning_rate=0.005)
+    check("final observation", **settings, steps=4000, learning_rate=0.003)
     check("both flags", **settings, steps=800)
     if not settings["munchausen"]:  # which lowers the values of worse actions on purpose
         check("masked", **settings, steps=1600)

@@ -36,7 +36,6 @@ class Learner:
         self.calibration = Calibration(q, replay, settings)
         self.policy_network: Network = "average" if s.average_steps else "online"
         self.updates = self.syncs = self._clock = self._blocks = 0
-        self._average_interval = math.ceil(s.average_steps * AVERAGE_RATE)
         block_rows = IMAGE_BLOCK_ROWS if q.engine.architecture.images else BLOCK_ROWS
         self._block_size = max(1, block_rows // s.batch_size)
         self._rows = q.engine.device.put(np.arange(s.batch_size))
@@ -46,7 +45,7 @@ class Learner:
     def learn(self, steps: int) -> None:
         """Do the updates and syncs that are due after `steps` steps, in their order."""
         s, interval = self._settings, self._settings.target_update_interval
-        averaging, before = self._average_interval, self._clock
+        averaging, before = self._average_interval(steps), self._clock
         while self._clock < steps:
             self._clock = min(steps, (self._clock // interval + 1) * interval)
             rounds = self._clock // s.train_freq - s.learning_starts // s.train_freq
@@ -80,6 +79,11 @@ class Learner:
         )
         belief, entropy = bootstrap.soft(xp, beliefs, values, legal, temperature)
         return head.target(returns + bonus + batch.discounts * entropy, batch.discounts, belief)
+
+    def _average_interval(self, steps: int) -> int:
+        """A young run averages over about its last tenth, or its first weights would linger."""
+        young = max(100, 1 << (max(0, steps - self._settings.learning_starts) // 64).bit_length())
+        return min(young, math.ceil(self._settings.average_steps * AVERAGE_RATE))
 
     def _block(self, drawn: Fields) -> tuple[Array, Array]:
         """Several updates, wholly on the device. Returns their outputs and their targets."""
