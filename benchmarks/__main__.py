@@ -38,7 +38,7 @@ def parse() -> argparse.Namespace:
         parser.error(f"--core must be one of {cores}")
     if options.device == "cuda":
         options.parts = [part for part in options.parts if part in ("work", "report")]
-        options.only = [side for side in options.only if side != "sbx"]
+        options.only = [side for side in options.only if side in ("ours", "sb3")]
     if set(options.parts) <= {"report"}:
         options.only = []
     if set(options.only) & set(PEERS) and not launch.PYTHON.exists():

@@ -8,12 +8,12 @@ from benchmarks import summary
 from benchmarks.results import SIDES, Results
 from benchmarks.workloads import TASKS
 
-COLOURS = {"ours": "#0072b2", "sb3": "#a6a6a6", "sbx": "#e6b566"}
+COLOURS = {"ours": "#0072b2", "sb3": "#a6a6a6", "sbx": "#e6b566", "ppo": "#7fc4a9"}
 INK = "#333333"
 
 
 def time_to_solve(results: Results, file: Path) -> None:
-    figure = Figure(figsize=(8, 4.6), dpi=130, layout="constrained")
+    figure = Figure(figsize=(8, 5.6), dpi=130, layout="constrained")
     panels = figure.subplots(len(TASKS), sharex=True)
     for axes, task in zip(panels, TASKS, strict=True):
         for row, side in enumerate(SIDES):
@@ -27,7 +27,7 @@ def time_to_solve(results: Results, file: Path) -> None:
                 axes.plot(run["seconds"], row, marker, color=INK, markersize=4)
             label = str(time)
             if side == "ours" and (ratio := summary.speed_up(results, task)):
-                label += f" ({ratio:.1f}× the speed of the faster peer)"
+                label += f" ({ratio:.1f}× the speed of the fastest peer)"
             end = max(run["seconds"] for run in runs)
             axes.annotate(label, (end, row), (7, 0), textcoords="offset points", va="center")
         axes.set_yticks(range(len(SIDES)), list(SIDES.values()))

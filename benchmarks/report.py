@@ -6,7 +6,7 @@ from statistics import geometric_mean, median
 from benchmarks import plot, summary
 from benchmarks.blocks import fill, table
 from benchmarks.process import ROOT
-from benchmarks.results import PEERS, SIDES, Results, load
+from benchmarks.results import DQN_PEERS, PEERS, SIDES, Results, load
 from benchmarks.workloads import EPISODES, TASKS, WORKLOADS
 
 PAGE = ROOT / "docs" / "benchmarks.md"
@@ -35,16 +35,16 @@ def write() -> None:
 
 
 def solve(results: Results) -> str:
-    ratios = {task: summary.speed_up(results, task) for task in TASKS}
-    rows = [
-        [task, *(summary.median_time(results, s, task) or MISSING for s in SIDES), _times(ratio)]
-        for task, ratio in ratios.items()
-    ]
-    known = [ratio for ratio in ratios.values() if ratio]
-    # A mean that left out a task, perhaps one that we failed, would flatter us.
-    mean = geometric_mean(known) if len(known) == len(TASKS) else None
-    rows.append(["geometric mean", *[""] * len(SIDES), f"**{_times(mean)}**"])
-    return table(["task", *SIDES.values(), "against the faster peer"], rows)
+    rivals = {"against the fastest peer": PEERS, "against the faster DQN": DQN_PEERS}
+    rows = [[t, *(summary.median_time(results, s, t) or MISSING for s in SIDES)] for t in TASKS]
+    rows.append(["geometric mean", *[""] * len(SIDES)])
+    for sides in rivals.values():
+        ratios = [summary.speed_up(results, task, sides) for task in TASKS]
+        # A mean that left out a task, perhaps one that we failed, would flatter us.
+        mean = geometric_mean(ratios) if all(ratios) else None
+        for row, cell in zip(rows, [*map(_times, ratios), f"**{_times(mean)}**"], strict=True):
+            row.append(cell)
+    return table(["task", *SIDES.values(), *rivals], rows)
 
 
 def seeds(results: Results) -> str:
@@ -92,8 +92,8 @@ def work(results: Results, part: str) -> str:
                 network,
                 workload.batch_size,
                 f"{workload.gradient_steps} : {workload.train_freq}",
-                *(_rate(rates.get(key)) for key in ("compiled", "torch", *PEERS)),
-                _ratio(ours, max(rates.get(peer, 0) for peer in PEERS)),
+                *(_rate(rates.get(key)) for key in ("compiled", "torch", *DQN_PEERS)),
+                _ratio(ours, max(rates.get(peer, 0) for peer in DQN_PEERS)),
                 _ratio(rates.get("torch"), rates.get("sb3")),
             ]
         )

@@ -13,8 +13,9 @@ from typing import Any
 from benchmarks import process
 
 FOLDER = Path(__file__).parent / "results"
-SIDES = {"ours": "dqn", "sb3": "SB3", "sbx": "SBX"}
-PEERS = ("sb3", "sbx")
+SIDES = {"ours": "dqn", "sb3": "SB3 DQN", "sbx": "SBX DQN", "ppo": "SB3 PPO"}
+DQN_PEERS = ("sb3", "sbx")
+PEERS = (*DQN_PEERS, "ppo")
 
 Entry = dict[str, Any]
 Results = dict[str, dict[str, dict[str, Entry]]]  # By side, part and name.

@@ -33,8 +33,8 @@ def median_time(results: Results, side: str, task: str) -> Time | None:
     return Time(seconds, solved=True)
 
 
-def speed_up(results: Results, task: str) -> float | None:
-    """Compare with the faster peer. Taking a peer's lower bound as its time favours the peer."""
+def speed_up(results: Results, task: str, sides: tuple[str, ...] = PEERS) -> float | None:
+    """Compare with the fastest peer. Taking a peer's lower bound as its time favours the peer."""
     ours = median_time(results, "ours", task)
-    peers = [time.seconds for side in PEERS if (time := median_time(results, side, task))]
+    peers = [time.seconds for side in sides if (time := median_time(results, side, task))]
     return min(peers) / ours.seconds if ours and ours.solved and peers else None

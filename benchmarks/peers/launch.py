@@ -11,12 +11,13 @@ WORKER = (PYTHON, "-m", "benchmarks.peers.worker")
 PACKAGES = {
     "sb3": ("stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium", "ale-py"),
     "sbx": ("sbx-rl", "rl-zoo3", "jax", "gymnasium", "ale-py"),
+    "ppo": ("stable-baselines3", "rl-zoo3", "torch", "gymnasium"),
 }
 
 
 def supports(side: str, name: str, device: str) -> bool:
-    """SBX has no QR-DQN, and its JAX is installed for the CPU alone."""
-    return side == "sb3" or (device == "cpu" and not WORKLOADS[name].quantiles)
+    """PPO does other work. SBX has no QR-DQN, and its JAX is installed for the CPU alone."""
+    return side == "sb3" or (side == "sbx" and device == "cpu" and not WORKLOADS[name].quantiles)
 
 
 def solve(side: str, task: str, seed: int) -> dict[str, Any]:

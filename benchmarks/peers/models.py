@@ -5,8 +5,12 @@ from typing import Any
 
 import gymnasium as gym
 import yaml
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from benchmarks.workloads import EPSILON, Workload
 
@@ -25,14 +29,27 @@ def algorithm(side: str, quantiles: int = 0) -> Any:
     return DQN
 
 
-def tuned(side: str, task: str, seed: int) -> tuple[OffPolicyAlgorithm, int]:
+def tuned(side: str, task: str, seed: int) -> tuple[BaseAlgorithm, int]:
     """Return the model as the Zoo tunes it for the task, and the Zoo's budget of steps."""
-    file = distribution("rl_zoo3").locate_file("rl_zoo3/hyperparams/dqn.yml")
+    name = "ppo" if side == "ppo" else "dqn"
+    file = distribution("rl_zoo3").locate_file(f"rl_zoo3/hyperparams/{name}.yml")
     settings = yaml.safe_load(file.read_text())[task]
     budget = int(settings.pop("n_timesteps"))
+    if side == "ppo":
+        return _tuned_ppo(task, seed, settings), budget
     # The Zoo stores this one as Python source, and evaluates it too.
     settings["policy_kwargs"] = eval(settings["policy_kwargs"], {"__builtins__": {"dict": dict}})
     return algorithm(side)(env=gym.make(task), seed=seed, device="cpu", **settings), budget
+
+
+def _tuned_ppo(task: str, seed: int, settings: dict[str, Any]) -> PPO:
+    env = make_vec_env(task, settings.pop("n_envs"), seed)
+    if settings.pop("normalize", False):
+        env = VecNormalize(env, gamma=settings.get("gamma", 0.99))
+    for name, value in settings.items():
+        if str(value).startswith("lin_"):  # The Zoo's notation for a linear fall to 0.
+            settings[name] = LinearSchedule(float(value.removeprefix("lin_")), 0, 1)
+    return PPO(env=env, seed=seed, device="cpu", **settings)
 
 
 def for_workload(side: str, workload: Workload, device: str) -> OffPolicyAlgorithm:
@@ -64,8 +81,6 @@ def for_workload(side: str, workload: Workload, device: str) -> OffPolicyAlgorit
 
 def atari(env_id: str) -> Any:
     import ale_py
-    from stable_baselines3.common.env_util import make_atari_env
-    from stable_baselines3.common.vec_env import VecFrameStack
 
     gym.register_envs(ale_py)
     # SB3's wrapper skips four frames itself.

@@ -21,8 +21,10 @@ def greedy_return(model: Any, task: str, rng: np.random.Generator) -> float:
     envs = [gym.make(task) for _ in range(EPISODES)]
     observations = np.stack([env.reset(seed=int(rng.integers(2**31)))[0] for env in envs])
     running, total = set(range(EPISODES)), 0.0
+    normaliser = model.get_vec_normalize_env()
     while running:
-        actions, _ = model.predict(observations, deterministic=True)
+        inputs = normaliser.normalize_obs(observations) if normaliser else observations
+        actions, _ = model.predict(inputs, deterministic=True)
         for i in sorted(running):
             observations[i], reward, terminated, truncated, _ = envs[i].step(int(actions[i]))
             total += float(reward)
@@ -44,9 +46,26 @@ class StopWhenSolved(BaseCallback):
 
     def _on_step(self) -> bool:
         if self.num_timesteps % CHECK_EVERY == 0:
-            start = time.perf_counter()
-            self.solved = greedy_return(self.model, self.task, self.rng) >= self.threshold
-            self.seconds += time.perf_counter() - start
+            self._check()
+        return not self.solved
+
+    def _check(self) -> None:
+        start = time.perf_counter()
+        self.solved = greedy_return(self.model, self.task, self.rng) >= self.threshold
+        self.seconds += time.perf_counter() - start
+
+
+class StopBetweenRollouts(StopWhenSolved):
+    """PPO's policy changes only between rollouts, so it is checked right after an update."""
+
+    due = CHECK_EVERY
+
+    def _on_rollout_start(self) -> None:
+        if self.num_timesteps >= self.due:
+            self.due = self.num_timesteps + CHECK_EVERY
+            self._check()
+
+    def _on_step(self) -> bool:
         return not self.solved
 
 
@@ -77,7 +96,7 @@ class Stopwatch(BaseCallback):
 
 def solve(side: str, task: str, seed: str, launched: str) -> dict[str, Any]:
     model, budget = models.tuned(side, task, int(seed))
-    checks = StopWhenSolved(task, int(seed))
+    checks = (StopBetweenRollouts if side == "ppo" else StopWhenSolved)(task, int(seed))
     model.learn(budget, callback=checks)
     seconds = time.time() - float(launched) - checks.seconds
     return {
