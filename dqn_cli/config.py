@@ -24,6 +24,8 @@ FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
 VERBATIM = ("env", "network", "init_from", "best_by")
 MAX_FILE_BYTES = 100_000
 UNSAFE_IN_YAML = "[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]"
+DURATION = re.compile(r"(.*\d)\s*(s|m|min|h)")
+SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 OTHER_NAMES = {  # as other tools call them
     "total_timesteps": "steps",
     "n_timesteps": "steps",
@@ -39,6 +41,10 @@ WORDS: dict[str, Any] = (
     | dict.fromkeys(["null", "none", "~", ""])
     | {".inf": math.inf, "-.inf": -math.inf}
 )
+
+
+class _Dotted(float):
+    """A number such as 100.000, which in much of the world is a hundred thousand."""
 
 
 def gather(flags: Mapping[str, Any], config_file: str | Path | None = None) -> dict[str, Any]:
@@ -94,16 +100,24 @@ def read_file(path: Path) -> dict[str, Any]:
 
 
 def to_yaml(settings: Settings | dict[str, Any]) -> str:
-    # JSON values are YAML, and their quotes keep text such as "1e5" from becoming a number.
     values = msgspec.to_builtins(settings)
-    text = "\n".join(f"{name}: {json.dumps(v, ensure_ascii=False)}" for name, v in values.items())
+    text = "\n".join(f"{name}: {inline(value)}" for name, value in values.items())
     return re.sub(UNSAFE_IN_YAML, lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
+
+
+def inline(value: Any) -> str:
+    """YAML on one line. It is JSON too, unless a key is a number. Quotes keep "1e5" as text."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{inline(k)}: {inline(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(inline(item) for item in value) + "]"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     converted: dict[str, Any] = {}
     for key, value in values.items():
-        name = key.replace("-", "_")
+        name = str(key).replace("-", "_")
         if name in converted:
             raise InputError(f"{name} is given twice. Keep one.")
         converted[name] = _convert(name, value)
@@ -115,15 +129,20 @@ def _convert(name: str, given: Any) -> Any:
         hint = did_you_mean(OTHER_NAMES.get(name, name), FIELDS) or " See dqn train --help."
         raise InputError(f"There is no setting {name[:80]!r}.{hint}")
     field, value = FIELDS[name], _storable(name, given)
-    if name == "hidden" and not isinstance(value, list | tuple):
+    if isinstance(type_of(name), msgspec.inspect.IntType):
+        _refuse_dotted(_scalar(given) if isinstance(given, str) else given, name)
+    if name == "hidden" and not isinstance(given, list | tuple):
         value = [] if value is None else re.findall(r"[^\s,x\[\]()]+", str(value))
+    elif name == "time_limit" and (match := DURATION.fullmatch(str(value).strip().lower())):
+        count = _scalar(match[1])
+        value = count * SECONDS[match[2]] if isinstance(count, int | float) else value
     elif isinstance(value, str) and name not in VERBATIM:
         unset = value.lower() == "auto" and field.default is None
         value = None if unset else _scalar(value.lower())
     elif value is None and field.default_factory is dict:
         value = {}
     try:
-        return msgspec.convert(value, field.type, strict=False)
+        return msgspec.convert(_storable(name, value), field.type, strict=False)
     except (msgspec.ValidationError, UnicodeError):
         raise InputError(
             f"{name} cannot be {repr(given)[:80]}. It takes {describe_type(name)}."
@@ -134,8 +153,7 @@ def _storable(name: str, given: Any) -> Any:
     """Only what config.yaml gives back unchanged, or a resumed run would differ."""
     try:
         value = msgspec.to_builtins(given, enc_hook=_plain)
-        if repr(value) != repr(msgspec.to_builtins(value, str_keys=True)):
-            raise TypeError("got a key that is not text")
+        _check_keys(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(
             f"{name} must be plain numbers, text, lists and dicts ({error}). To give an "
@@ -144,7 +162,28 @@ def _storable(name: str, given: Any) -> Any:
     return value
 
 
+def _check_keys(value: Any) -> None:
+    if isinstance(value, dict) and not all(map(_is_key, value)):
+        raise TypeError("got a key that is neither text nor a number")
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_keys(item)
+
+
+def _is_key(key: Any) -> bool:
+    return type(key) in (str, int) or (isinstance(key, float) and math.isfinite(key))
+
+
+def _refuse_dotted(value: Any, name: str) -> None:
+    if isinstance(value, _Dotted):
+        raise InputError(
+            f"{name} {value:.3f} is ambiguous. Write {value:.0f} or {1000 * value:.0f}."
+        )
+
+
 def _plain(value: Any) -> Any:
+    if isinstance(value, _Dotted):
+        return float(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):
@@ -166,6 +205,8 @@ def type_of(name: str) -> Any:
 
 
 def describe_type(name: str) -> str:
+    if name == "time_limit":
+        return "seconds above 0, or a time such as 90s, 5m or 2h"
     kind = type_of(name)
     match kind:
         case msgspec.inspect.IntType():
@@ -199,6 +240,12 @@ def parse_value(text: str) -> Any:
     return parse_yaml(text) if text.startswith(("[", "{", '"', "'")) else _scalar(text)
 
 
+def parse_whole(text: str) -> Any:
+    """`parse_value` where a whole number is wanted."""
+    _refuse_dotted(value := parse_value(text), "The number")
+    return float(value) if isinstance(value, float) else value
+
+
 def parse_yaml(text: str | bytes) -> Any:
     """Like `yaml.safe_load`, but 1e-4 is a number, 010 is ten, and a repeated key is an error."""
     budget = iter(range(100_000))  # aliases can make a small file endless
@@ -212,9 +259,11 @@ def parse_yaml(text: str | bytes) -> Any:
             return [build(item) for item in node.value]
         mapping = {}
         for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode) or key.value in mapping:
+            name = build(key) if isinstance(key, yaml.ScalarNode) else None
+            name = name if _is_key(name) else key.value  # on, off and none are names here
+            if not isinstance(key, yaml.ScalarNode) or name in mapping:
                 raise InputError(f"the key on line {key.start_mark.line + 1} must be a new name.")
-            mapping[key.value] = build(value)
+            mapping[name] = build(value)
         return mapping
 
     try:
@@ -230,7 +279,8 @@ def parse_yaml(text: str | bytes) -> Any:
 
 
 def _scalar(text: str) -> Any:
-    for number in (int, float):
+    dotted = re.fullmatch(r"[1-9]\d{0,2}\.000", text.strip())
+    for number in (int, _Dotted if dotted else float):
         with contextlib.suppress(ValueError):
             return number(text)
     return WORDS.get(text.strip().lower(), text)

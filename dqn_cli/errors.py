@@ -2,10 +2,17 @@
 
 import difflib
 import importlib
-import shlex
 import sys
-from collections.abc import Iterable
-from types import ModuleType
+from collections.abc import Callable, Iterable
+from types import CodeType, ModuleType
+from typing import TypeVar
+
+from dqn_cli.machine import shell_command
+
+USER_FAULTS = (Exception, SystemExit)  # what the user's code may raise; sys.exit() is a fault too
+INTERRUPTIBLE: set[CodeType] = set()
+
+Function = TypeVar("Function", bound=Callable)
 
 
 class InputError(ValueError):
@@ -24,12 +31,29 @@ class BadStep(RunError):
     """A step gave what cannot be learnt from. The message is a clause, to follow "At step N,"."""
 
 
+class Diverged(RunError):
+    """The loss or a weight is no longer finite, so the learner's state is not worth saving."""
+
+
+class WriteError(RunError):
+    """The run's folder cannot be written."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the work. Exit code 128 + the signal."""
 
     def __init__(self, signal: int, at_once: bool = False) -> None:
         super().__init__(signal)
         self.signal, self.at_once = signal, at_once
+
+
+def interruptible(function: Function) -> Function:
+    """Let a signal raise `Interrupted` inside a function that waits for an environment.
+
+    The environment may hang, and nothing that a run saves changes meanwhile.
+    """
+    INTERRUPTIBLE.add(function.__code__)
+    return function
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
@@ -41,7 +65,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 def missing_extra(what: str, extra: str) -> InputError:
     # This very Python has dqn-cli, so its pip adds the extra and leaves the installation as it is.
-    command = shlex.join([sys.executable, "-m", "pip", "install", f"dqn-cli[{extra}]"])
+    command = shell_command(sys.executable, "-m", "pip", "install", f"dqn-cli[{extra}]")
     return InputError(f"{what} needs the {extra} extra. Run: {command}")
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import math
 import operator
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from dqn_cli.envs import frames
 from dqn_cli.envs.episodes import Episode
 from dqn_cli.envs.group import Group
 from dqn_cli.envs.observations import Fields
-from dqn_cli.envs.seeds import Purpose, episode_seed
+from dqn_cli.envs.seeds import Purpose, episode_seed, seeded_globals
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.envs.task import Task
 from dqn_cli.errors import BadStep, InputError, RunError
@@ -31,14 +32,18 @@ def play(
     seeds: Sequence[int],
     depth: int,
     step_cap: int,
+    deadline: float = math.inf,
 ) -> list[Episode]:
-    """One episode per seed, in their order, so that short episodes are not favoured."""
+    """One episode per seed, in their order, so that short episodes are not favoured.
+
+    At the `deadline`, on the monotonic clock, the list ends before the first that is unfinished.
+    """
     episodes: dict[int, Episode] = {}
     playing = list(range(min(group.size, len(seeds))))  # by row: the episode's number
     lanes, started = playing.copy(), len(playing)
     stacks = frames.start(group.reset(lanes, list(seeds[:started])), depth)
     returns, began, clock = [0.0] * started, [0] * started, 0
-    while lanes:
+    while lanes and time.monotonic() < deadline:
         group.send(lanes, choose(stacks))
         outcome = group.receive()
         stacks = frames.push(stacks, outcome.observations)
@@ -53,9 +58,8 @@ def play(
         ]
         for row in over:
             info = outcome.endings.get(row)
-            episodes[playing[row]] = Episode(
-                returns[row], clock - began[row], info or {}, info is None
-            )
+            cut = info is None or (group.truncation_cuts and not outcome.terminated[row])
+            episodes[playing[row]] = Episode(returns[row], clock - began[row], info or {}, cut)
         again, done = over[: len(seeds) - started], over[len(seeds) - started :]
         if again:
             first = group.reset(
@@ -72,7 +76,7 @@ def play(
                 [column[row] for row in rows] for column in (lanes, playing, began)
             )
             returns = [returns[row] for row in rows]
-    return [episodes[number] for number in range(len(seeds))]
+    return [episodes[number] for number in range(min(playing, default=len(seeds)))]
 
 
 def mean_infos(episodes: Sequence[Episode]) -> dict[str, float]:
@@ -119,10 +123,12 @@ class Evaluation:
         )
 
 
-def open_task(policy: Policy, env: EnvLike | None, env_args: dict[str, Any] | None) -> Task:
+def open_task(
+    policy: Policy, env: EnvLike | None, env_args: dict[str, Any] | None, **changes: Any
+) -> Task:
     """The environment to try a policy on, checked to have the spaces that it was trained on."""
     source = policy.source(env, env_args)
-    task = Task(source.env, replace(policy.settings, env_args=source.arguments))
+    task = Task(source.env, replace(policy.settings, env_args=source.arguments, **changes))
     if not task.spaces.matches(policy.spaces):
         task.close()
         raise InputError(
@@ -151,14 +157,18 @@ def evaluate(
             raise InputError(f"{name} must be 1 or more.")
     policy = checkpoint if isinstance(checkpoint, Policy) else load(checkpoint)
     settings = policy.settings
-    seeds = [episode_seed(seed, Purpose.TEST, number) for number in range(episodes)]
-    with contextlib.closing(open_task(policy, env, env_args)) as task:
+    seeds = [episode_seed(seed, Purpose.EVALUATION, number) for number in range(episodes)]
+    changes = {"seed": seed, "eval_max_steps": max_steps or settings.eval_max_steps}
+    with (
+        seeded_globals(seeds[0]),
+        contextlib.closing(open_task(policy, env, env_args, **changes)) as task,
+    ):
+        task.warn_of_normaliser()
         alone = settings.one_instance or not task.opens_twice()
         lanes = 1 if alone else min(n_envs or task.evaluation_lanes(settings.n_envs), episodes)
-        step_cap = max_steps or task.step_cap
         try:
             with contextlib.closing(task.open(lanes, local=alone)) as group:
-                played = play(policy.greedy, group, seeds, settings.frame_stack, step_cap)
+                played = play(policy.greedy, group, seeds, settings.frame_stack, task.step_cap)
         except BadStep as error:
             raise RunError(f"In evaluation, {error}.") from None
-    return Evaluation.of(played, step_cap, task.threshold)
+    return Evaluation.of(played, task.step_cap, task.threshold.value)

@@ -37,6 +37,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "Train for this many steps. Unset: until solved or no longer improving.")] = None
     until_return: Annotated[Real | None, about(MAIN,
         "Stop once the greedy policy reaches this mean return.")] = None
+    time_limit: Annotated[Annotated[float, Meta(gt=0, le=1e9)] | None, about(MAIN,
+        "Stop in time, with a result: 60, 90s, 5m or 2h.")] = None
     preset: Annotated[str | None, about(MAIN,
         "A published algorithm in place of our recipe: dqn, double, dueling, prioritized, c51, "
         "qr, munchausen or rainbow.")] = None
@@ -134,15 +136,16 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "Steps over which that power rises to 1.")] = 200_000
 
     exploration_steps: Annotated[Positive, about(EXPLORATION,
-        "Steps after learning_starts over which ε falls from 1.")] = 3000
+        "Steps after learning_starts over which epsilon falls from 1.")] = 3000
     exploration_waits: Annotated[bool, about(EXPLORATION,
-        "Keep ε at 1 for as long as every step has paid the same and none has terminated.")] = True
+        "Keep epsilon at 1 while every step has paid the same and none has terminated.")] = True
     exploration_final_eps: Annotated[Fraction, about(EXPLORATION,
-        "The final ε, or the lowest rung of the ladder.")] = 0.01
+        "The final epsilon, or the lowest rung of the ladder.")] = 0.01
     exploration_top_eps: Annotated[Fraction, about(EXPLORATION,
-        "The top rung of a ladder of ε across environments and episodes. 0: one ε for all.")] = 0.5
+        "The top rung of a ladder of epsilons across environments and episodes. "
+        "0: one for all.")] = 0.5
     exploration_hold: Annotated[int, Meta(ge=1, le=10_000), about(EXPLORATION,
-        "The longest that a random action is held (εz-greedy). 1: plain ε-greedy.")] = 100
+        "The longest that a random action is held. 1: plain epsilon-greedy.")] = 100
 
     eval_every: Annotated[Count | None, about(JUDGING,
         "Steps between greedy evaluations. 0: never. Unset: as often as is cheap.")] = None
@@ -150,8 +153,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "Cut evaluation episodes here. Unset: the environment's own limit, or 10,000.")] = None
     best_by: Annotated[str, about(JUDGING,
         "What the best checkpoint maximises: return, or a number in the last info.")] = "return"
-    patience: Annotated[Positive, about(JUDGING,
-        "With no --steps, stop after this many steps with no improvement.")] = 150_000
+    patience: Annotated[Positive | None, about(JUDGING,
+        "With no --steps, stop after this many steps with no improvement. Unset: 50,000, or "
+        "150,000 while there is a goal to reach or nothing has been learnt.")] = None
     checkpoint_every: Annotated[Count | None, about(JUDGING,
         "Steps between saves for resuming. 0: only at the end. Unset: about every 30 s.")] = None
 

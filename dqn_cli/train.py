@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from dqn_cli.envs.source import EnvLike
+from dqn_cli.training.lifecycle import NothingLeft, open_run
 from dqn_cli.training.reports import Progress, Result
-from dqn_cli.training.session import NothingLeft, open_run
 
 
 def train(

@@ -4,14 +4,14 @@ import contextlib
 import hashlib
 import importlib.util
 import os
-import shlex
 import sys
 import traceback
 from pathlib import Path
 from typing import Any
 
-from dqn_cli.errors import EnvError, InputError, did_you_mean
+from dqn_cli.errors import USER_FAULTS, EnvError, InputError, did_you_mean
 from dqn_cli.files import cache_folder
+from dqn_cli.machine import shell_command
 
 
 def names_file(name: str) -> bool:
@@ -44,7 +44,7 @@ def load(name: str) -> Any:
         module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)
-        except Exception as error:
+        except USER_FAULTS as error:
             del sys.modules[module_name]
             raise blame(error, f"Importing {path.name}") from error
     names = vars(sys.modules[module_name])
@@ -55,12 +55,13 @@ def load(name: str) -> Any:
     return names[attribute]
 
 
-def blame(error: Exception, doing: str = "The environment") -> EnvError:
+def blame(error: BaseException, doing: str = "The environment") -> EnvError:
     """An error that shows the user's traceback without our frames."""
     report = traceback.TracebackException.from_exception(error)
     ours = (f"{Path(__file__).parent}{os.sep}", "<frozen importlib")
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
-    return EnvError(f"{doing} raised an exception.\n{''.join(report.format()).rstrip()}")
+    what = "called sys.exit()" if isinstance(error, SystemExit) else "raised an exception"
+    return EnvError(f"{doing} {what}.\n{''.join(report.format()).rstrip()}")
 
 
 def require_named(stored: str, given: str | None, option: str) -> str:
@@ -72,7 +73,7 @@ def require_named(stored: str, given: str | None, option: str) -> str:
     if ":" in stored or names_file(stored):
         raise InputError(
             f"This was trained with the code {stored}, which runs only if you name it. "
-            f"If you trust it, add: {option} {shlex.quote(stored)}"
+            f"If you trust it, add: {shell_command(option, stored)}"
         )
     return stored
 

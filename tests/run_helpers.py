@@ -39,6 +39,18 @@ def assert_same_weights(one, other, name="last"):
     np.testing.assert_equal(a, b)
 
 
+def untimed(rows):
+    return [{name: value for name, value in row.items() if "second" not in name} for row in rows]
+
+
+class Killed(BaseException):
+    """Nothing of ours catches this, so the folder is left as a kill would leave it."""
+
+
+def kill(*arguments, **options):
+    raise Killed
+
+
 class Walk(gym.Env):
     """A noisy walk with a mask, which raises if an illegal action is taken."""
 

@@ -64,7 +64,7 @@ def test_a_game_has_its_raw_score_and_outlasts_its_lives():
 
 def test_the_agent_learns_from_clipped_lives_while_the_log_has_the_score():
     from dqn_cli.storage.metrics import read_rows
-    from dqn_cli.training.session import open_run
+    from dqn_cli.training.lifecycle import open_run
 
     settings = TINY | {"n_envs": 1, "buffer_size": 2000, "hidden": 8, "eval_every": 0}
     with open_run("ALE/SpaceInvaders-v5", settings, None, None, None, None) as run:
@@ -77,13 +77,30 @@ def test_the_agent_learns_from_clipped_lives_while_the_log_has_the_score():
         run.finish()
     assert agent.replay.steps["reward"].sum() == np.count_nonzero(rewards)
     assert agent.replay.steps["terminated"].sum() == 3
+    assert len(agent.replay) == len(rewards) + 1  # one first frame: a lost life starts no new stack
     assert read_rows(run.folder.path)[-1]["train/episode_return"] == sum(rewards)
 
 
-def test_breakout_with_a_policy_that_never_fires_ends_at_the_cap():
-    with game("ALE/Breakout-v5") as group:
+@pytest.mark.parametrize("frames", [108_000, 1600])
+def test_breakout_with_a_policy_that_never_fires_is_reported_as_cut(frames):
+    with game("ALE/Breakout-v5", max_num_frames_per_episode=frames) as group:
         (episode,) = play(lambda stacks: [0], group, [7], 4, step_cap=400)
-    assert (episode.length, episode.capped) == (400, True)
+    assert episode.capped and 390 <= episode.length <= 400
+
+
+def test_every_game_starts_with_its_ball_in_play():
+    """So a player who does nothing loses a life."""
+    lanes, lost = list(range(24)), np.zeros(24, int)
+    with game("ALE/Breakout-v5", 24) as group:
+        group.reset(lanes, lanes)
+        for _ in range(60):
+            group.send(lanes, [0] * 24)
+            lost += group.receive().life_lost
+    assert (lost == 1).all()
+    with atari.make_single(Source("ALE/Breakout-v5")) as single:
+        for seed in range(8):
+            assert single.reset(seed=seed)[1]["episode_frame_number"] < atari.NO_OPS
+            assert [single.step(0)[4]["lives"] for _ in range(60)][-1] == 4
 
 
 def test_an_episode_is_the_same_in_any_lane():

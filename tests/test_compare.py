@@ -1,16 +1,20 @@
+import functools
+import itertools
 import json
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from scipy import stats
 
 import dqn_cli
 from dqn_cli import InputError, config
+from dqn_cli.envs.fingerprint import fingerprint
 from dqn_cli.experiments.compare import compare
-from dqn_cli.experiments.estimates import chance_of_beating, interval, iqm
+from dqn_cli.experiments.estimates import chance_of_beating, interval, iqm, p_value
 from dqn_cli.settings import Settings
-from dqn_cli.training.judge import FEWEST_TO_SOLVE
+from dqn_cli.training.validation.statistics import FEWEST_TO_SOLVE
 
 
 def write_run(folder, returns, episodes=FEWEST_TO_SOLVE, goal=10, finished=True, **settings):
@@ -163,4 +167,45 @@ def test_a_real_run_is_read_as_it_reported():
     (group,) = compare(result.run_dir).groups
     assert (group.threshold, group.reached) == (30, 1)
     assert group.steps_to_threshold <= result.steps
-    assert group.iqm == pytest.approx(result.best_return)
+    assert compare(result.run_dir, score="best").groups[0].iqm == result.best_return
+
+
+def test_the_p_value_is_that_of_the_exact_test():
+    a, b = np.array([1.0, 4, 6, 9, 10]), np.array([0.0, 2, 3, 5, 7, 8])
+    assert p_value(a, b) == pytest.approx(stats.mannwhitneyu(a, b, method="exact").pvalue)
+    # Of the six ways to deal (1, 1, 2, 2) to two pairs, two are as uneven. Twice over: 2 of 36.
+    tied = np.array([1, 1]), np.array([2, 2])
+    assert (p_value(*tied), p_value(*tied, *tied)) == pytest.approx((2 / 6, 2 / 36))
+    many = np.arange(150.0), np.arange(150) + 10.5
+    assert p_value(*many) == pytest.approx(stats.mannwhitneyu(*many).pvalue, rel=0.02)
+
+
+def test_equal_groups_of_five_have_a_winner_at_most_one_time_in_twenty():
+    deals = [np.isin(np.arange(10), first) for first in itertools.combinations(range(10), 5)]
+    found = [p_value(np.flatnonzero(deal), np.flatnonzero(~deal)) for deal in deals]
+    assert sum(p <= 0.05 for p in found) == 8  # of 252
+    write_group("a", [1, 2, 3, 5, 8], gamma=0.5)  # U = 4, which a bootstrap takes for a win
+    write_group("b", [4, 6, 7, 9, 9.5], gamma=0.9)
+    assert [contest.verdict for contest in compare("runs").contests] == ["unclear"]
+
+
+def test_runs_on_different_lambdas_are_never_pooled_and_those_on_the_same_are():
+    for seed, limit in enumerate([10, 10, 20]):
+        dqn_cli.train(lambda n=limit: gym.make("CartPole-v1", n), steps=16, seed=seed)
+    groups = compare("runs").groups
+    assert sorted(len(group.runs) for group in groups) == [1, 2]
+    assert groups[0].env != groups[1].env
+
+
+def test_a_fingerprint_follows_the_code_and_the_values_that_it_refers_to():
+    def makers(size):
+        class Local(gym.Wrapper):
+            def __init__(self):
+                super().__init__(gym.make("CartPole-v1", size))
+
+        table = np.arange(size)
+        return [Local, lambda: table, functools.partial(gym.make, "CartPole-v1", size)]
+
+    small, again, large = ([*map(fingerprint, makers(size))] for size in (5, 5, 6))
+    assert small == again and len({*small, *large}) == 6
+    assert fingerprint(lambda: gym.make("A")) != fingerprint(lambda: gym.make("B"))

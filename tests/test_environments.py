@@ -68,7 +68,7 @@ def test_a_module_registers_an_id_or_holds_a_class(monkeypatch):
     with pytest.raises(InputError, match="write zork_env:Zork-Deep-v0"):
         Task("Zork-Deep-v0", Settings())
     task = Task("zork_env:Zork-Deep-v0", Settings())
-    assert (task.threshold, task.step_limit) == (3, 9)
+    assert (task.threshold.value, task.step_limit) == (3, 9)
     assert Task("zork_env:Stroll", Settings()).spaces == task.spaces
 
 
@@ -79,7 +79,7 @@ def test_a_file_may_import_its_neighbours_and_set_a_threshold():
         "import toy_envs, its_neighbour\n"
         "class Env(toy_envs.Stroll): reward_threshold = its_neighbour.GOAL"
     )
-    assert Task("deep/env.py:Env", Settings()).threshold == 2
+    assert Task("deep/env.py:Env", Settings()).threshold.value == 2
 
 
 class FourValues(Stroll):
@@ -205,3 +205,12 @@ def test_the_worked_example_beats_topping_up_every_day(monkeypatch, tmp_path):
             _, reward, _, truncated, _ = shop.step(np.flatnonzero(shop.action_masks())[-1])
             profit += reward / 100
     assert dqn_cli.evaluate(run.checkpoint, name).mean > max(profit, 250)
+
+
+@pytest.mark.parametrize(
+    "wrapper", [gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward]
+)
+def test_a_wrapper_with_running_statistics_is_refused(wrapper):
+    with pytest.raises(InputError, match=f"{wrapper.__name__} would keep .* dqn scales"):
+        train(lambda: wrapper(gym.make("CartPole-v1")))
+    assert not Path("runs").exists()

@@ -2,9 +2,9 @@
 
 A version's folder is made once, before its release, and never again. From the repository's root:
 
-    rm -rf tests/formats/v1 && dqn train --env CartPole-v1 --run-dir tests/formats/v1 \
+    rm -rf tests/formats/v2 && dqn train --env CartPole-v1 --run-dir tests/formats/v2 \
         --steps 3000 --hidden 16 --n-envs 2 --buffer-size 500 --learning-starts 200 \
-        --eval-every 1000 --prioritized && rm tests/formats/v1/{.lock,events.*}
+        --eval-every 1000 --prioritized && rm tests/formats/v2/{.lock,events.*}
 """
 
 import json
@@ -16,8 +16,9 @@ import pytest
 import safetensors.numpy
 
 import dqn_cli
+from dqn_cli.settings import Settings
 from dqn_cli.storage import tensor_file
-from dqn_cli.storage.metrics import read_rows
+from dqn_cli.storage.metrics import MetricsLog, read_rows
 
 
 @pytest.fixture(params=range(1, tensor_file.VERSION + 1))
@@ -46,3 +47,19 @@ def test_a_stored_run_resumes(run):
     assert result.steps == 3500
     assert before["updates"] < result.updates < 1.25 * before["updates"]
     assert [row["step"] for row in read_rows(run)][-2:] == [3000, 3500]
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_the_curve_of_a_stored_run_is_kept_even_if_its_table_is_damaged(run, damaged):
+    rows = read_rows(run)
+    MetricsLog(lambda: run, Settings(), rows.copy()).close()  # the event file that it once had
+    if damaged:
+        (run / "metrics.csv").write_text("step;seconds\n1;2\n")
+    dqn_cli.train(resume=run, steps=3500)
+    assert read_rows(run)[: len(rows)] == [pytest.approx(row, rel=1e-3, abs=1e-5) for row in rows]
+
+
+def test_a_stored_run_that_has_finished_keeps_its_result_and_is_compared(run):
+    before = json.loads((run / "run.json").read_text())["result"]
+    assert dqn_cli.train(resume=run).best_return == before["best_return"]
+    assert dqn_cli.compare(run, score="best").groups[0].iqm == before["best_return"]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from run_helpers import Walk, faulty, train
+from run_helpers import Killed, Walk, faulty, kill, train
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.hparams import metadata as hparams
@@ -41,10 +41,7 @@ def test_tensorboard_reads_the_curves_the_settings_and_the_dashboard():
 
 
 def test_a_resume_from_before_the_last_point_gives_one_rising_curve():
-    def kill():
-        raise SystemExit
-
-    with pytest.raises(SystemExit):
+    with pytest.raises(Killed):
         train(
             "run",
             faulty(850, kill),
@@ -63,7 +60,7 @@ def test_a_resume_from_before_the_last_point_gives_one_rising_curve():
 
 
 def test_a_new_column_is_added_and_a_torn_line_dropped():
-    log = MetricsLog(Path(), Settings(), [])
+    log = MetricsLog(Path, Settings(), [])
     rows = [{"step": 123456789012, "seconds": 1}, {"step": 2e11, "seconds": 2, "a/b,c": 0.5}]
     for row in rows:
         log.add(row)

@@ -160,3 +160,13 @@ def test_a_reset_that_no_flag_announced_starts_a_new_episode():
     batch = replay.sample(500)
     pairs = set(zip(batch.observations, batch.next_observations, strict=True))
     assert pairs == {(0, 2), (1, 2), (2, 3), (10, 11), (50, 51), (51, 52)}
+
+
+def test_a_lost_life_has_no_discount_but_its_frame_stack_goes_on():
+    replay = ReplayBuffer(16, {"x": gym.spaces.Discrete(9)}, frame_stack=4, n_steps=2, gamma=0.5)
+    for frame in range(1, 6):
+        now, later = ({"x": np.array([n])} for n in (frame, frame + 1))
+        replay.extend(now, later, [0], [1.0], [frame == 4], [False], [True])
+    batch = replay.sample(200)
+    found = set(zip(map(tuple, batch.observations["x"].tolist()), batch.discounts, strict=True))
+    assert {((1, 1, 2, 3), 0), ((1, 2, 3, 4), 0), ((2, 3, 4, 5), 0.5)} <= found

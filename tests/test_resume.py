@@ -13,23 +13,15 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from msgspec.structs import replace
-from run_helpers import Walk, assert_same_weights, faulty, train, weights
+from run_helpers import Killed, Walk, assert_same_weights, faulty, kill, train, untimed, weights
 
 import dqn_cli
 from dqn_cli import InputError, RunError, config
 from dqn_cli.errors import Interrupted
 from dqn_cli.storage import checkpoint, run_folder, segments, tensor_file
 from dqn_cli.storage.metrics import read_rows
-from dqn_cli.training import run
-from dqn_cli.training.referee import Referee
-
-
-class Killed(BaseException):
-    """Nothing of ours catches this, so the folder is left as a kill would leave it."""
-
-
-def kill(*arguments, **options):
-    raise Killed
+from dqn_cli.training import run, schedule
+from dqn_cli.training.validation.validator import Validator
 
 
 def fail():
@@ -72,7 +64,9 @@ def test_a_resumed_run_has_the_weights_of_an_unbroken_one(case):
 
 def test_saving_changes_nothing_and_leaves_old_segments_alone(monkeypatch):
     monkeypatch.setattr(segments, "SEGMENT_BYTES", 1000)  # about ten segments to the ring
-    monkeypatch.setattr(run, "PROGRESS_SECONDS", 0)  # and most of them written in the background
+    monkeypatch.setattr(
+        schedule, "PROGRESS_SECONDS", 0
+    )  # and most of them written in the background
     train("never", steps=1500, prioritized=True, checkpoint_every=0)
     train("often", steps=900, prioritized=True, checkpoint_every=70)
     before = {path: path.stat().st_ino for path in Path("often/resume").glob("replay-*")}
@@ -102,7 +96,7 @@ def test_a_segment_written_in_the_background_counts_unless_the_ring_overtook_it(
     replay, copy = (dqn_cli.ReplayBuffer(100, gym.spaces.Discrete(1000)) for _ in range(2))
     ten_slots = sum(column.nbytes for column in replay.read(0, 10).values())
     monkeypatch.setattr(segments, "SEGMENT_BYTES", ten_slots)
-    with closing(segments.Segments(Path("resume"))) as store:
+    with closing(segments.Segments(lambda: Path("resume"))) as store:
         add(34)
         store.write_ahead(replay)  # slots 20 to 30
         add(90 if overtaken else 10)
@@ -120,7 +114,7 @@ def test_a_short_run_leaves_no_empty_replay_on_disk():
 
 
 def test_a_run_saves_by_the_clock(monkeypatch):
-    monkeypatch.setattr(run, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(schedule, "SAVE_SECONDS", 0)
     with pytest.raises(Killed):
         train("run", faulty(50, kill), steps=600)
     assert Path("run/resume/state.safetensors").exists()
@@ -144,14 +138,11 @@ def test_a_run_stopped_anywhere_ends_like_an_unbroken_one(at, fault, error):
     assert_same_weights("whole", "parts", "last")
     assert_same_weights("whole", "parts", "best")
     assert (parts.best_return, parts.best_steps) == (whole.best_return, whole.best_steps)
-    a, b = (
-        [(r["step"], r.get("eval/return")) for r in read_rows(Path(p))] for p in ("whole", "parts")
-    )
-    assert a == b
+    assert untimed(read_rows(Path("whole"))) == untimed(read_rows(Path("parts")))
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(checkpoint.Checkpoint, "save"), (Referee, "evaluate"), (run, "Result")]
+    ("owner", "name"), [(checkpoint.Checkpoint, "save"), (Validator, "validate"), (run, "Result")]
 )
 def test_a_kill_during_the_finish_loses_nothing(monkeypatch, owner, name):
     train("whole", steps=300, eval_every=1000)

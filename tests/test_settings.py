@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from run_helpers import assert_same_weights, train
+from run_helpers import Walk, assert_same_weights, train
 
 import dqn_cli
 from dqn_cli import InputError, config
+from dqn_cli.experiments.folder import read_plan
 from dqn_cli.settings import Settings
 
 fuzz = settings(max_examples=200, suppress_health_check=list(HealthCheck))
@@ -36,6 +37,11 @@ def read(content):
         ("steps", "None", None),
         ("eval_every", "auto", None),
         ("gamma", ".9", 0.9),
+        ("gamma", "1.000", 1.0),
+        ("time_limit", "60", 60.0),
+        ("time_limit", "90s", 90.0),
+        ("time_limit", "1.5 M", 90.0),
+        ("time_limit", "2h", 7200.0),
         ("gamma", "1", 1.0),
         ("double", "No", False),
         ("hidden", "64,32", (64, 32)),
@@ -59,6 +65,9 @@ def test_a_flag_and_a_file_read_text_alike(name, text, value):
         ("batch_size", "0"),
         ("steps", "100,000"),
         ("steps", "inf"),
+        ("time_limit", "0s"),
+        ("time_limit", "5 days"),
+        ("time_limit", "1:30"),
         ("gamma", "0,99"),
         ("gamma", "nan"),
         ("learning_rate", "nan"),
@@ -106,9 +115,29 @@ def test_a_bad_file_gets_a_message_that_names_the_cause(content, message):
 def test_python_may_give_numpy_values_and_paths_but_nothing_that_a_resume_would_lose():
     given = {"seed": np.int64(3), "hidden": np.array([8, 4]), "init_from": Path("a")}
     assert config.checked(given) == {"seed": 3, "hidden": (8, 4), "init_from": "a"}
-    for value in object(), {1: 2}:
+    for value in object(), {(1, 2): 3}:
         with pytest.raises(InputError, match="pass a factory"):
             config.checked({"env_args": {"x": value}})
+
+
+def test_a_count_with_a_dot_for_its_thousands_is_refused():
+    for attempt in lambda: read("steps: 100.000"), lambda: config.checked({"steps": "100.000"}):
+        with pytest.raises(InputError, match=r"steps 100\.000 is ambiguous. Write 100 or 100000"):
+            attempt()
+
+
+def test_a_key_that_is_a_number_stays_one_wherever_it_is_stored():
+    def make(r):
+        assert r == {0: 1.5, 0.5: 2, "1": 3, "on": 4}
+        return Walk()
+
+    arguments = config.parse_pairs(["r={0: 1.5, 0.5: 2, '1': 3, on: 4}"])
+    train("run", make, steps=120, env_args=arguments)
+    assert dqn_cli.train(make, resume="run", steps=200).steps == 200
+    assert dqn_cli.evaluate("run", make, episodes=1).returns
+    assert dqn_cli.compare("run").groups
+    swept = dqn_cli.sweep(make, seeds=1, steps=16, env_args=arguments, run_dir="sweep")
+    assert (swept.failed, read_plan(Path("sweep")).settings["env_args"]) == (0, arguments)
 
 
 def test_pairs_are_typed():

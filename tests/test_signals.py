@@ -26,9 +26,9 @@ class Env(gym.Wrapper):
         super().__init__(gym.make("CartPole-v1"))
 
     def step(self, action):
-        while os.path.exists("hang"):
+        if os.path.exists("hang"):
             open("hanging", "w").close()
-            time.sleep(0.01)
+            time.sleep(1000)
         return self.env.step(action)
 """
 
@@ -38,6 +38,12 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 @contextlib.contextmanager
@@ -76,7 +82,9 @@ def test_a_signal_saves_and_prints_the_resume_command(number, workers):
     assert bool(children) == bool(workers)
     assert not any(child.is_running() for child in children)
     steps = checkpoint.load("a run/last.safetensors").about.steps
-    *_, saved, resume = messages.splitlines()
+    *_, score, saved, resume = messages.splitlines()
+    (group,) = dqn_cli.compare("a run", score="best").groups
+    assert score.startswith("The best policy so far") and f"returned {group.iqm:,.5g} " in score
     assert saved == f"Saved at step {steps:,}."
     assert shlex.split(resume) == ["Resume", "with:", "dqn", "train", "--resume", "a run"]
     dqn_cli.train(resume="a run", steps=steps + 200, workers=0)
@@ -84,20 +92,37 @@ def test_a_signal_saves_and_prints_the_resume_command(number, workers):
     assert_same_weights("whole", "a run")
 
 
-def test_a_second_ctrl_c_leaves_a_hung_environment_and_the_last_save_is_whole():
+@pytest.mark.parametrize(
+    ("number", "workers"), [(signal.SIGINT, 0), (signal.SIGTERM, 2), (signal.SIGKILL, 2)]
+)
+def test_a_signal_ends_a_run_whose_environment_hangs_and_leaves_no_worker(number, workers):
     Path("env.py").write_text(HANGING)
-    with training("env.py:Env", workers=0) as run:
+    with training("env.py:Env", workers=workers) as run:
+        children = psutil.Process(run.pid).children()
         Path("hang").touch()
         wait_for(Path("hanging").exists)
-        for _ in range(100):  # on a busy machine, two signals may arrive as one
-            run.send_signal(signal.SIGINT)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                run.wait(timeout=1)
-                break
-        assert "Resume with" in run.communicate(timeout=1)[1]
+        run.send_signal(number)
+        messages = run.communicate(timeout=60)[1]  # which waits for the workers too
+    wait_for(lambda: not any(map(is_alive, children)))
     Path("hang").unlink()
     steps = checkpoint.load("a run/last.safetensors").about.steps
-    assert dqn_cli.train(resume="a run", steps=steps + 100).steps == steps + 100
+    assert (f"Saved at step {steps:,}." in messages) == (number != signal.SIGKILL)
+    dqn_cli.train(resume="a run", steps=steps + 100, workers=0)
+    train("whole", steps=steps + 100)
+    assert_same_weights("whole", "a run")
+
+
+def test_a_second_ctrl_c_stops_at_once_and_the_last_save_is_whole():
+    def impatient(progress):
+        for _ in range(2):
+            signal.raise_signal(signal.SIGINT)
+            time.sleep(0.1)
+
+    train("run", steps=200)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        dqn_cli.train(resume="run", steps=400, on_progress=impatient)
+    assert caught.value.__notes__ == ["Resume with: dqn train --resume run"]
+    assert dqn_cli.train(resume="run").steps == 400
 
 
 def test_a_running_run_uses_one_core_and_cannot_be_resumed_until_it_is_killed(monkeypatch):

@@ -1,10 +1,14 @@
 """Worker processes, and the simulator that opens only once."""
 
+import contextlib
 import os
+import random
+import signal
 import threading
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import psutil
 import pytest
 from toy_envs import BRIEF, Gate, Licensed, Stroll, assert_same_weights, in_file, train
@@ -100,3 +104,23 @@ def test_an_environment_object_is_itself_the_one_that_steps():
     env = Stroll(lengths=[1000], sleep=5e-4)
     train(env, n_envs=1, steps=20)
     assert env.time == 20
+
+
+class Careless(Stroll):
+    def observe(self):
+        return np.array([random.random(), np.random.random()], np.float32)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_seed_holds_for_an_environment_that_draws_from_the_global_generators(workers):
+    before = random.getstate(), np.random.get_state()[1].tolist()
+    once = train(Careless, workers=workers, **BRIEF)
+    assert before == (random.getstate(), np.random.get_state()[1].tolist())
+    random.random(), np.random.random()
+    assert_same_weights(once, train(Careless, workers=workers, eval_every=100, **BRIEF))
+
+
+def test_ctrl_c_that_reaches_a_worker_as_on_windows_leaves_it_running():
+    with contextlib.closing(Task(Stroll, Settings(workers=1)).open(1)) as group:
+        group._workers[0].send_signal(signal.SIGINT)
+        assert len(group.reset([0], [0])["numbers"]) == 1

@@ -1,5 +1,6 @@
 """The agent as the loop sees it: it acts, observes and learns."""
 
+import operator
 from typing import Any
 
 from dqn_cli.agent.bootstrap import legal_actions
@@ -34,19 +35,23 @@ class Agent:
         self.steps = 0
         self.actions: list[int] = []  # chosen, and not yet observed
         self._greedy: list[bool] = []
+        self.whole = False  # whether its state may be saved: not while it changes
 
     def act(self, observations: Fields) -> None:
         best = self.q.greedy("online", observations, noise=True)
         self.actions = self.explorer.act(best, legal_actions(observations), self.steps)
         self._greedy = [action == greedy for action, greedy in zip(self.actions, best, strict=True)]
+        self.whole = True
 
     def observe(self, observations: Fields, outcome: Outcome) -> None:
+        self.whole = False  # until it has acted again
         rewards, terminated = outcome.rewards, outcome.terminated
         if self._settings.clip_rewards:
             rewards = [max(-1.0, min(1.0, reward)) for reward in rewards]
         if self._settings.life_loss_ends and outcome.life_lost:
             terminated = [a or b for a, b in zip(terminated, outcome.life_lost, strict=True)]
-        step = self.actions, rewards, terminated, outcome.truncated, self._greedy
+        ended = [*map(operator.or_, outcome.terminated, outcome.truncated)]
+        step = self.actions, rewards, terminated, ended, self._greedy
         self.replay.extend(frames.newest(observations), outcome.observations, *step)
         if outcome.endings:
             self.explorer.restart(outcome.endings)
@@ -54,10 +59,13 @@ class Agent:
         self.explorer.observe(rewards, terminated, self.steps)
 
     def learn(self) -> None:
+        self.whole = False
         self.learner.learn(self.steps)
+        self.whole = True
 
     def abandon(self, lanes: list[int], observations: Fields) -> None:
         """These lanes were reset in mid-episode, and now show `observations`."""
+        self.whole = False
         self.replay.end_episodes(lanes)
         self.explorer.restart(lanes)
         self.act(observations)
@@ -77,3 +85,4 @@ class Agent:
         self.replay.restore(state["replay"])
         self.learner.restore(state["learner"])
         self.explorer.restore(state["explorer"])
+        self.whole = True

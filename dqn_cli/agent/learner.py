@@ -14,13 +14,14 @@ from dqn_cli.agent.replay import Batch, ReplayBuffer
 from dqn_cli.agent.samplers import Prioritized, Uniform
 from dqn_cli.engines.base import MOMENTS, NETWORKS, Array, Network
 from dqn_cli.envs.observations import Fields
-from dqn_cli.errors import RunError
+from dqn_cli.errors import Diverged
 from dqn_cli.settings import Settings
 
 BLOCK_ROWS = 512  # updates that are due together share one draw and one pass for their targets
 IMAGE_BLOCK_ROWS = 128
 BLOCKS_PER_READING = 16  # how often the loss is worked out, for the log
 AVERAGE_RATE = 0.25
+LARGEST_IN_UNITS = 1e15  # beyond this, the square of a reward overflows in the gradient's norm
 
 
 class Learner:
@@ -40,7 +41,7 @@ class Learner:
         self._block_size = max(1, block_rows // s.batch_size)
         self._rows = q.engine.device.put(np.arange(s.batch_size))
         self._learn_block = q.engine.device.compile(self._block)
-        self._readings: list[tuple[int, Array, Array]] = []
+        self._readings: list[tuple[int, Array, Array]] = []  # the step, the loss and the value
 
     def learn(self, steps: int) -> None:
         """Do the updates and syncs that are due after `steps` steps, in their order."""
@@ -118,11 +119,7 @@ class Learner:
 
     def metrics(self) -> dict[str, float]:
         """Means since the last call. Only here does the host wait for a loss."""
-        readings = [(step, float(loss), float(value)) for step, loss, value in self._readings]
-        self._readings = []
-        for step, loss, _ in readings:
-            if not math.isfinite(loss):
-                raise _diverged("loss", step)
+        readings, self._readings = self._finite_readings(), []
         if not readings:
             return {}
         _, loss, value = np.mean(readings, axis=0).tolist()
@@ -141,6 +138,7 @@ class Learner:
             "engine": self._engine.state(),
             "sampler": self._sampler.state(),
             "calibration": self.calibration.state(),
+            "readings": self._finite_readings(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -150,16 +148,28 @@ class Learner:
         self._engine.restore(state["engine"])
         self._sampler.restore(state["sampler"])
         self.calibration.restore(state["calibration"])
+        self._readings = [(step, loss, value) for step, loss, value in state["readings"]]
+
+    def _finite_readings(self) -> list[tuple[int, float, float]]:
+        readings = [(step, float(loss), float(value)) for step, loss, value in self._readings]
+        for step, loss, _ in readings:
+            if not math.isfinite(loss):
+                raise self._diverged("loss", step)
+        return readings
 
     def _finite_weights(self, part: str) -> dict[str, np.ndarray]:
         weights = self._engine.weights(part)
         if not all(np.isfinite(values).all() for values in weights.values()):
-            raise _diverged("loss, and with it a weight,", self._clock)
+            raise self._diverged("loss, and with it a weight,", self._clock)
         return weights
 
-
-def _diverged(what: str, step: int) -> RunError:
-    return RunError(
-        f"Learning diverged: the {what} was NaN or infinite by step {step:,}. "
-        "Start again with a lower --learning-rate."
-    )
+    def _diverged(self, what: str, step: int) -> Diverged:
+        largest = float(abs(self._replay.steps["reward"]).max())
+        way_out = (
+            f"A reward of size {largest:g} overflowed it. Make that reward smaller."
+            if largest > LARGEST_IN_UNITS * self._q.unit
+            else "Start again with a lower --learning-rate."
+        )
+        return Diverged(
+            f"Learning diverged: the {what} was NaN or infinite by step {step:,}. {way_out}"
+        )

@@ -114,7 +114,8 @@ class ReplayBuffer:
         for name, expected in self._expected.items():
             self.end_episodes((now[name] != expected).reshape(self.n_envs, -1).any(1).nonzero()[0])
         self._expected = {name: values.copy() for name, values in later.items()}
-        step = action, reward, terminated, truncated, greedy
+        ended = np.logical_or(np.ravel(terminated), np.ravel(truncated))
+        step = action, reward, terminated, ended, greedy
         self.extend(now, later, *(np.broadcast_to(np.ravel(x), self.n_envs) for x in step))
 
     def extend(
@@ -124,10 +125,14 @@ class ReplayBuffer:
         action: ArrayLike,
         reward: ArrayLike,
         terminated: ArrayLike,
-        truncated: ArrayLike,
+        ended: ArrayLike,
         greedy: ArrayLike,
     ) -> None:
-        """`add` without its conversions, for a caller that flags every ending."""
+        """`add` without its conversions, for a caller that flags every ending.
+
+        A step that is `terminated` but has not `ended`, such as a lost life, gets a discount of 0
+        while its frame stack goes on.
+        """
         if starting := self._starting:
             first = {name: values[starting] for name, values in observations.items()}
             self._latest[starting] = self.written + self._lanes[: len(starting)]
@@ -142,7 +147,7 @@ class ReplayBuffer:
         }
         self._append(self.n_envs, next_observations, step)
         self._latest = slots
-        self._starting = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        self._starting = np.flatnonzero(ended).tolist()
 
     def end_episodes(self, lanes: Iterable[int]) -> None:
         """Treat these environments' episodes as truncated at their latest step."""

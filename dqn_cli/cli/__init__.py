@@ -1,7 +1,9 @@
 """The `dqn` command. It holds no logic, and imports what a command needs only when that runs."""
 
 import gc
+import io
 import os
+import sys
 from typing import Annotated
 
 import typer
@@ -54,6 +56,8 @@ def _about(
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would only idle
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every character
+        sys.stdout.reconfigure(errors="replace")
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     try:
         app(prog_name="dqn")

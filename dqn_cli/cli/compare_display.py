@@ -28,7 +28,7 @@ def show(comparison: Comparison) -> None:
             rows = [[numbers[group.label], *_group_cells(group)] for group in groups]
             console.print(_table(header, rows))
         if contests := [contest for contest in comparison.contests if contest.env == env]:
-            header = ["", "", "probability", "95% interval", "verdict"]
+            header = ["", "", "probability", "95% interval", "p", "verdict"]
             console.line(bool(groups))
             console.print(_table(header, [_contest_cells(c, numbers) for c in contests]))
     if (fewest := min(len(group.runs) for group in comparison.groups)) < FEWEST_TO_TELL:
@@ -74,5 +74,6 @@ def _contest_cells(contest: Contest, numbers: dict[str, str]) -> list[str]:
         MEASURES[contest.measure],
         f"{contest.probability:.0%}",
         "{:.0%} to {:.0%}".format(*contest.ci95) if contest.ci95 else "–",
+        f"{contest.p_value:.3f}",
         verdicts.get(contest.verdict, contest.verdict),
     ]

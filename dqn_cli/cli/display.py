@@ -79,6 +79,8 @@ class Lines:
             f"{s.preset or 'default'} recipe, {s.engine} engine on {s.device}, "
             f"{s.n_envs} environment{'s' * (s.n_envs > 1)}{workers}, seed {s.seed}"
         )
+        goal = "No goal" if progress.goal is None else f"Goal {progress.goal:g}"
+        say(f"{goal}: {progress.goal_origin}")
         say(f"{'Resuming' if progress.steps else 'Writing to'} {progress.run_dir}")
 
     def _pace(self, progress: Progress) -> list[str]:
@@ -86,8 +88,11 @@ class Lines:
         parts = [f"{progress.steps:,}{f' of {total:,}' if total else ''} steps"]
         speed = (progress.steps - first.steps) / max(progress.seconds - first.seconds, 1e-3)
         parts += [f"{speed:,.0f}/s", _clock(progress.seconds)]
-        if total and speed and progress.steps < total:
-            parts.append(f"{_clock((total - progress.steps) / speed)} left")
+        left = [(total - progress.steps) / speed] if total and speed else []
+        if limit := progress.settings.time_limit:
+            left.append(first.seconds + limit - progress.seconds)
+        if left and min(left) > 0:
+            parts.append(f"{_clock(min(left))} left")
         return parts
 
     def _draw(self, progress: Progress) -> None:

@@ -36,7 +36,7 @@ def exact(
         float | None,
         typer.Option(
             metavar="X",
-            help="Evaluate the policy, or else the optimal one, made ε-greedy. 1: uniform.",
+            help="Evaluate the policy, or else the optimal one, made epsilon-greedy. 1: uniform.",
         ),
     ] = None,
     max_steps: Annotated[int | None, count_option(MAX_STEPS_HELP, 10**6)] = None,

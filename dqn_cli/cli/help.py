@@ -1,6 +1,5 @@
 """Help in groups, as plain text: Rich's tables take longer to draw than the command to start."""
 
-import shlex
 from typing import Any
 
 import typer
@@ -8,6 +7,7 @@ from typer.core import TyperCommand
 
 from dqn_cli.cli.options import flag
 from dqn_cli.config import OTHER_NAMES
+from dqn_cli.machine import shell_command
 
 FLAG_COLUMN = 22
 
@@ -17,7 +17,7 @@ class GroupedHelp(TyperCommand):
         """Say what was meant by a value without its option, or by another tool's flag."""
         first, flags = self.params[0], {name for p in self.params for name in p.opts}
         if args and not args[0].startswith("-") and first.param_type_name == "option":
-            meant = shlex.join([first.opts[0], args[0]])
+            meant = shell_command(first.opts[0], args[0])
             ctx.fail(f"A value needs its option. Did you mean {ctx.command_path} {meant}?")
         for given in (word.partition("=")[0] for word in args if word.startswith("--")):
             name = OTHER_NAMES.get(given[2:].replace("-", "_"))

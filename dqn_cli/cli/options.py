@@ -8,6 +8,7 @@ import msgspec
 import typer
 
 from dqn_cli import config
+from dqn_cli.errors import InputError
 from dqn_cli.settings import MAIN
 
 
@@ -21,7 +22,9 @@ def count_option(text: str, most: int) -> Any:
 
     def read(given: str | int) -> int:
         try:
-            count = msgspec.convert(config.parse_value(str(given)), int, strict=False)
+            count = msgspec.convert(config.parse_whole(str(given)), int, strict=False)
+        except InputError as error:
+            raise typer.BadParameter(str(error)) from None
         except (ValueError, msgspec.ValidationError):
             count = 0
         if not 1 <= count <= most:
@@ -57,6 +60,7 @@ METAVARS = {
     "hidden": "N,N",
     "init_from": "PATH",
     "until_return": "R",
+    "time_limit": "TIME",
 }
 
 

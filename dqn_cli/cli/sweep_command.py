@@ -1,6 +1,5 @@
 """dqn sweep"""
 
-import shlex
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +13,7 @@ from dqn_cli.cli.options import (
     with_settings,
 )
 from dqn_cli.cli.output import say
+from dqn_cli.machine import shell_command
 
 if TYPE_CHECKING:
     from dqn_cli.experiments.sweep import SweepResult
@@ -105,7 +105,7 @@ def _sum_up(result: "SweepResult") -> None:
         say(f"The best is {best['folder']}, with an average return of {best['score']:,.5g}:")
         say(f"  {describe(best['settings'])}", fg="green")
     say("\nNext:")
-    say("  " + shlex.join(["dqn", "compare", result.run_dir, "--plot", "curves.png"]))
+    say("  " + shell_command("dqn", "compare", result.run_dir, "--plot", "curves.png"))
     if result.best_config:
-        say("  " + shlex.join(["dqn", "train", "--config", result.best_config]))
-    say("  " + shlex.join(["tensorboard", "--logdir", result.run_dir]))
+        say("  " + shell_command("dqn", "train", "--config", result.best_config))
+    say("  " + shell_command("tensorboard", "--logdir", result.run_dir))

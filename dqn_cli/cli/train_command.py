@@ -1,6 +1,5 @@
 """dqn train"""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +10,8 @@ from dqn_cli.cli.options import (
     main_option,
     with_settings,
 )
-from dqn_cli.cli.output import say
+from dqn_cli.cli.output import number, say
+from dqn_cli.machine import shell_command
 from dqn_cli.settings import Settings
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 ENDINGS = {
     "solved": "Solved",
     "steps": "Finished",
+    "time": "Reached the time limit",
     "plateau": "Stopped improving",
     "cap": "Reached the step cap",
 }
@@ -67,18 +68,27 @@ def _sum_up(result: "Result", settings: Settings) -> None:
     ending = f"{ENDINGS[result.stopped_by]} after {result.steps:,} steps"
     colour = "green" if result.solved else None
     say(f"\n{ending} and {result.seconds:,.1f} s.", bold=True, fg=colour)
-    if result.best_return is not None:
+    if result.best_return is not None and result.best_ci95:
         say(
             f"The best policy, from step {result.best_steps:,}, returned "
-            f"{result.best_return:,.5g} over {result.best_episodes:,} greedy episodes."
+            f"{result.best_return:,.5g} over {result.best_episodes:,} new episodes "
+            "(95% interval {} to {}).".format(*map(number, result.best_ci95))
         )
+        if count := result.hidden_disasters:
+            say(
+                f"Training met {count:,} rare disaster{'s' * (count > 1)}, which so few episodes "
+                "cannot rule out. The interval allows for that.",
+                fg="yellow",
+            )
         if result.goal is not None:
             unsolved = "not proven" if result.best_return >= result.goal else "not reached"
             say(f"The goal of {result.goal:g} is {'reached' if result.solved else unsolved}.")
     folder, parent = result.run_dir, Path(result.run_dir).parent
     say("\nNext:")
     say("  " + command(["eval", "--checkpoint", folder], settings))
-    say(f"  tensorboard --logdir {shlex.quote(str(parent) if parent.name == 'runs' else folder)}")
+    say(
+        "  " + shell_command("tensorboard", "--logdir", parent if parent.name == "runs" else folder)
+    )
     if not result.solved:
-        longer = ["train", "--resume", folder, "--steps", str(2 * result.steps)]
-        say("  " + command(longer, settings))
+        longer = [] if result.stopped_by == "time" else ["--steps", 2 * result.steps]
+        say("  " + command(["train", "--resume", folder, *longer], settings))

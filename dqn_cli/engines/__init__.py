@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from dqn_cli.engines.architecture import Architecture
 from dqn_cli.engines.base import Engine
-from dqn_cli.envs.task import cores
 from dqn_cli.errors import InputError
+from dqn_cli.machine import cores
 from dqn_cli.settings import Settings
 
 # Read when torch loads. Threads that spin while they wait slow every other run many times over.

@@ -12,6 +12,8 @@ from dqn_cli.envs.source import Source
 from dqn_cli.errors import InputError, import_extra
 
 FRAME_SKIP = 4  # for every id, whatever it registers, so that nothing is skipped twice
+NO_OPS = 30  # a game starts with fewer idle frames than this, as many as its seed says
+FIRE_STEPS = 2  # and then with FIRE, for long enough that sticky actions cannot swallow it
 OPTIONS = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
 
 
@@ -36,8 +38,10 @@ class AtariGroup:
     """All lanes always step, so lanes that are not asked for lose their place in the game."""
 
     seed_lasts = 4000  # a new seed reloads the ROM, which takes as long as 200 steps
+    truncation_cuts = True  # only the frame limit truncates a game
 
     def __init__(self, options: dict[str, Any], size: int, threads: int) -> None:
+        from ale_py import Action
         from ale_py.vector_env import AtariVectorEnv
 
         self.size = size
@@ -48,12 +52,17 @@ class AtariGroup:
                 frameskip=FRAME_SKIP,
                 stack_num=1,
                 reward_clipping=False,
+                noop_max=NO_OPS,
+                use_fire_reset=False,  # it would come before the no-ops, and for one frame
                 **options,
             )
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"Atari cannot start with {options}. Check --env-arg.") from error
         self._lives: np.ndarray = self.env.reset()[1]["lives"]  # must precede a partial reset
         self._lanes: list[int] | None = None
+        buttons = self.env.ale.get_action_set()
+        self._fire = buttons.index(Action.FIRE) if Action.FIRE in buttons else None
+        self._ages = np.zeros(size, int)  # steps since each game began
 
     def reset(self, lanes: list[int], seeds: Sequence[int | None]) -> Fields:
         self._drain()
@@ -61,11 +70,15 @@ class AtariGroup:
         chosen = np.isin(np.arange(self.size), lanes)
         frames, info = self.env.reset(seed=numbers, options={"reset_mask": chosen})
         self._lives[lanes] = info["lives"][lanes]
+        self._ages[lanes] = 0
         return {"image0": frames[lanes, 0, ..., None]}
 
     def send(self, lanes: list[int], actions: list[int]) -> None:
         every_action = np.zeros(self.size, np.int64)
         every_action[lanes] = actions
+        if self._fire is not None:
+            every_action[self._ages < FIRE_STEPS] = self._fire
+        self._ages += 1
         self._lanes = lanes
         self.env.send(every_action)
 
@@ -92,13 +105,21 @@ class AtariGroup:
             self.receive()
 
 
-class _FireOnReset(gym.Wrapper):
+class _Start(gym.Wrapper):
+    """`AtariGroup`'s start of a game, for a single one that steps a frame at a time."""
+
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**arguments)
-        meanings = self.env.get_wrapper_attr("get_action_meanings")()
-        if "FIRE" in meanings:
-            observation, *_, info = self.env.step(meanings.index("FIRE"))
+        for _ in range(self.np_random.integers(NO_OPS)):
+            observation, *_, info = self.env.step(0)
+        buttons = self.env.get_wrapper_attr("get_action_meanings")()
+        self._firing = (
+            [buttons.index("FIRE")] * FIRE_STEPS * FRAME_SKIP if "FIRE" in buttons else []
+        )
         return observation, info
+
+    def step(self, action: Any) -> tuple:
+        return self.env.step(self._firing.pop() if self._firing else action)
 
 
 def make_single(source: Source, **extra: Any) -> gym.Env:
@@ -106,4 +127,4 @@ def make_single(source: Source, **extra: Any) -> gym.Env:
     import_extra("cv2", "atari", "A single Atari game")
     limit = source.max_episode_steps and FRAME_SKIP * source.max_episode_steps  # in frames
     env = Source(source.env, source.arguments, limit).make(frameskip=1, **extra)
-    return _FireOnReset(gym.wrappers.AtariPreprocessing(env, frame_skip=FRAME_SKIP))
+    return gym.wrappers.AtariPreprocessing(_Start(env), noop_max=0, frame_skip=FRAME_SKIP)

@@ -19,7 +19,7 @@ class Episode(NamedTuple):
     total_reward: float
     length: int
     info: dict[str, float]
-    capped: bool = False  # cut short by an evaluation's step cap
+    capped: bool = False  # cut short by an evaluation's step cap, or by Atari's frame limit
 
 
 class Episodes:
@@ -94,6 +94,7 @@ class Episodes:
             "began_at": self._began_at.copy(),
             "returns": self._returns.copy(),
             "observations": self.observations,
+            "finished": self.finished.copy(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -103,6 +104,7 @@ class Episodes:
         self._seeds, self._seeded_at = state["seeds"], state["seeded_at"]
         self._began_at, self._returns = state["began_at"], state["returns"]
         self.observations = state["observations"]
+        self.finished = [Episode(*episode) for episode in state["finished"]]
 
     def _begin(self, lanes: list[int], now: int, seed_lasts: int = 0) -> Fields:
         """Reset these lanes, with a new seed for each whose last one is `seed_lasts` ticks old."""

@@ -1,7 +1,9 @@
 """Several copies of an environment that step together, and the plain way to run them."""
 
+import contextlib
+import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import gymnasium as gym
@@ -10,10 +12,13 @@ import numpy as np
 
 from dqn_cli.envs.actions import Actions
 from dqn_cli.envs.observations import Field, Fields, Observations
-from dqn_cli.errors import BadStep, InputError
+from dqn_cli.errors import USER_FAULTS, BadStep, InputError, interruptible
 from dqn_cli.usercode import blame
 
+log = logging.getLogger(__name__)
+
 STEP_RESULT = "(observation, reward, terminated, truncated, info)"
+LARGEST_REWARD = 1e35  # a sum of a thousand still fits in float32
 
 
 class Spaces(msgspec.Struct, frozen=True):
@@ -58,6 +63,7 @@ class Group(Protocol):
 
     size: int
     seed_lasts: int  # steps in which a lane's training episodes go on from one seed
+    truncation_cuts: bool  # whether a truncated episode was cut short, and did not run its course
 
     def reset(self, lanes: list[int], seeds: Sequence[int | None]) -> Fields: ...
     def send(self, lanes: list[int], actions: list[int]) -> None: ...
@@ -68,7 +74,7 @@ class Group(Protocol):
 class LocalGroup:
     """Steps its environments in turn, in this process, when their outcome is asked for."""
 
-    seed_lasts = 0
+    seed_lasts, truncation_cuts = 0, False
 
     def __init__(self, envs: Sequence[gym.Env], spaces: Spaces) -> None:
         self.size = len(envs)
@@ -78,12 +84,16 @@ class LocalGroup:
         self._mask_readers = [spaces.mask_reader(env) for env in envs]
         self._sent: tuple[list[int], list[int]] = [], []
 
+    @interruptible
     def reset(self, lanes: list[int], seeds: Sequence[int | None]) -> Fields:
         try:
             results = [self._envs[i].reset(seed=s) for i, s in zip(lanes, seeds, strict=True)]
-        except Exception as error:
+        except USER_FAULTS as error:
             raise blame(error) from error
-        observations, infos = zip(*results, strict=True)
+        try:
+            observations, infos = zip(*results, strict=True)
+        except (TypeError, ValueError):
+            raise BadStep("reset did not return (observation, info)") from None
         fields = self._spaces.observations.encode(observations)
         if self._spaces.mask_from:
             fields["mask"] = self._masks(lanes, observations, infos, [False] * len(lanes), {})
@@ -92,11 +102,12 @@ class LocalGroup:
     def send(self, lanes: list[int], actions: list[int]) -> None:
         self._sent = lanes, actions
 
+    @interruptible
     def receive(self) -> Outcome:
         steps, decode, (lanes, actions) = self._steps, self._decode, self._sent
         try:
             results = [steps[i](decode(a)) for i, a in zip(lanes, actions, strict=True)]
-        except Exception as error:
+        except USER_FAULTS as error:
             raise blame(error) from error
         try:
             observations, raw_rewards, ends, cuts, infos = zip(*results, strict=True)
@@ -114,7 +125,7 @@ class LocalGroup:
 
     def close(self) -> None:
         for env in self._envs:
-            env.close()
+            close_env(env)
 
     def _masks(
         self,
@@ -128,7 +139,10 @@ class LocalGroup:
         readers, rows = self._mask_readers, zip(lanes, observations, infos, terminated, strict=True)
         try:
             given = [None if over else readers[i](x, info) for i, x, info, over in rows]
-        except Exception as error:
+        except USER_FAULTS as error:
+            if self._spaces.mask_from == "info":
+                for info in infos:
+                    _require_dict(info)
             raise blame(error) from error
         try:
             masks = self._spaces.actions.legal_rows(given)
@@ -141,20 +155,44 @@ class LocalGroup:
         return masks
 
 
+def close_env(env: gym.Env) -> None:
+    """By now the work is done, so a fault here must not take its place."""
+    try:
+        env.close()
+    except USER_FAULTS as error:
+        log.warning("The environment's close() raised %r.", error)
+
+
+@contextlib.contextmanager
+def closing_env(env: gym.Env) -> Iterator[gym.Env]:
+    try:
+        yield env
+    finally:
+        close_env(env)
+
+
 def _floats(rewards: Sequence[Any]) -> list[float]:
     try:
-        values = [*map(float, rewards)]
-    except (TypeError, ValueError):
         try:
-            values = [float(np.asarray(reward).item()) for reward in rewards]
+            values = [*map(float, rewards)]
         except (TypeError, ValueError):
-            raise BadStep("the reward is not a single number") from None
-    if not math.isfinite(sum(values)):
+            values = [float(np.asarray(reward).item()) for reward in rewards]
+    except (TypeError, ValueError, OverflowError):
+        raise BadStep("the reward is not a single number") from None
+    if not math.hypot(*values) < LARGEST_REWARD:
+        if all(map(math.isfinite, values)):
+            raise BadStep(f"the reward {max(values, key=abs):g} is too large for float32")
         raise BadStep("the reward is NaN or infinite")
     return values
 
 
+def _require_dict(info: Any) -> None:
+    if not hasattr(info, "items"):
+        raise BadStep(f"info is {repr(info)[:40]}, and must be a dict, such as {{}}")
+
+
 def _numbers(info: dict) -> dict[str, float]:
+    _require_dict(info)
     return {
         str(key): float(value)
         for key, value in info.items()

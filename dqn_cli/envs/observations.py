@@ -124,7 +124,9 @@ class Observations(msgspec.Struct, frozen=True, dict=True):
                     raise BadStep(f"{_culprit(leaves, outside)} lies outside its space")
                 values = (values + first_rows).astype(np.int32)
             elif values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
-                raise BadStep(f"{_culprit(leaves, ~np.isfinite(values))} is NaN or infinite")
+                raise BadStep(
+                    f"{_culprit(leaves, ~np.isfinite(values))} is NaN or infinite in float32"
+                )
             fields[name] = values
         return fields
 

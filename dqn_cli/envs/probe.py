@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import Misfit, Observations
 from dqn_cli.envs.source import NEW_API
-from dqn_cli.errors import InputError
+from dqn_cli.errors import USER_FAULTS, InputError
 from dqn_cli.usercode import blame
 
 PROBE_STEPS = 3
@@ -34,7 +34,7 @@ def probe(env: gym.Env, spaces: Spaces) -> Findings:
         spaces = replace(spaces, mask_from=place)
         try:
             mask = spaces.mask_reader(env)(observation, info)
-        except Exception as error:
+        except USER_FAULTS as error:
             raise blame(error) from error
         if not (legal := spaces.actions.legal(mask)).any():
             raise InputError(
@@ -75,10 +75,12 @@ def _check_form(observations: Observations, observation: Any) -> None:
 def _checked(length: int, method: Callable, *arguments: Any, **keywords: Any) -> tuple:
     try:
         result = method(*arguments, **keywords)
-    except Exception as error:
+    except USER_FAULTS as error:
         if re.search(OLD_API_IN_A_WRAPPER, str(error)):
             raise InputError(f"The environment has the old Gym API. {NEW_API}") from error
         raise blame(error) from error
+    if isinstance(result, tuple) and len(result) == length and result[-1] is None:
+        raise InputError("The environment's info is None. Return a dict, such as {}.")
     if not (isinstance(result, tuple) and len(result) == length and isinstance(result[-1], dict)):
         raise InputError(f"The environment seems to have the old Gym API. {NEW_API}")
     return result

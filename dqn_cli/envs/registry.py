@@ -14,7 +14,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from dqn_cli import usercode
-from dqn_cli.errors import InputError, did_you_mean, import_extra
+from dqn_cli.errors import USER_FAULTS, InputError, did_you_mean, import_extra
 
 
 def find(name: str) -> EnvSpec | Callable[..., gym.Env]:
@@ -57,7 +57,7 @@ def _import(module: str) -> ModuleType:
         sys.path.append(str(Path.cwd()))
     try:
         return importlib.import_module(module)
-    except Exception as error:
+    except USER_FAULTS as error:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         if module.startswith(".") or f"{module}.".startswith(f"{missing}."):
             raise InputError(

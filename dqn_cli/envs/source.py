@@ -3,7 +3,8 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from dqn_cli import usercode
 from dqn_cli.envs import registry
-from dqn_cli.errors import InputError, RunError, missing_extra
+from dqn_cli.errors import USER_FAULTS, InputError, RunError, missing_extra
 
 EnvLike = str | Callable[..., gym.Env] | gym.Env
 
@@ -45,10 +46,10 @@ class Source:
                 env, limit = _from_spec(maker, arguments, limit), None
             else:
                 env = maker(**arguments) if callable(maker) else maker
-        except Exception as error:
+        except USER_FAULTS as error:
             raise _explain(error, name_of(self.env)) from error
         _check_api(env, name_of(self.env))
-        return gym.wrappers.TimeLimit(env, limit) if limit else env
+        return _with_limit(env, limit) if limit else env
 
     def _maker(self) -> Any:
         if not isinstance(self.env, str):
@@ -61,6 +62,21 @@ def name_of(env: EnvLike) -> str:
     if isinstance(env, str):
         return usercode.anchored(env)
     return f"<{getattr(env, '__name__', type(env).__name__).strip('<>')}>"
+
+
+def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:
+    """The outermost first."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+
+
+def _with_limit(env: gym.Env, limit: int) -> gym.Env:
+    """Truncate episodes here, in place of any limit that the environment came with."""
+    for wrapper in wrappers_of(env):
+        if isinstance(wrapper, gym.wrappers.TimeLimit):
+            wrapper._max_episode_steps = sys.maxsize
+    return gym.wrappers.TimeLimit(env, limit)
 
 
 class _ForgetLastAction(gym.Wrapper):
@@ -78,7 +94,7 @@ def _from_spec(spec: EnvSpec, arguments: dict[str, Any], step_limit: int | None)
     return _ForgetLastAction(env) if spec.entry_point == "minatar.gym:BaseEnv" else env
 
 
-def _explain(error: Exception, name: str) -> InputError | RunError:
+def _explain(error: BaseException, name: str) -> InputError | RunError:
     text = str(error).partition(" was raised from")[0]
     if isinstance(error, gym.error.DependencyNotInstalled):
         return missing_extra(name, "box2d") if "box2d" in text.lower() else InputError(text)

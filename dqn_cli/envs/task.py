@@ -2,18 +2,19 @@
 
 import contextlib
 import logging
-import os
 
 import gymnasium as gym
 import numpy as np
 
 from dqn_cli.envs import atari
 from dqn_cli.envs.actions import Actions
-from dqn_cli.envs.group import Group, LocalGroup, Spaces
+from dqn_cli.envs.group import Group, LocalGroup, Spaces, close_env
 from dqn_cli.envs.observations import Observations
 from dqn_cli.envs.probe import probe
-from dqn_cli.envs.source import EnvLike, Source
+from dqn_cli.envs.source import EnvLike, Source, wrappers_of
+from dqn_cli.envs.thresholds import NO_THRESHOLD, Threshold, threshold_of
 from dqn_cli.errors import InputError, RunError
+from dqn_cli.machine import cores
 from dqn_cli.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -24,18 +25,16 @@ EVALUATION_LANES = 16
 DEFAULT_STEP_CAP = 10_000
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Task:
     spaces: Spaces
-    threshold: float | None = None
+    threshold: Threshold = NO_THRESHOLD
+    normaliser: str | None = None  # a wrapper whose running statistics we could not save
     step_limit: int | None
 
     def __init__(self, env: EnvLike, settings: Settings) -> None:
         self.source = Source(env, settings.env_args, settings.max_episode_steps)
         self.atari = atari.options(self.source)
+        self._seed = settings.seed
         self._unused: list[gym.Env] = []
         self._slow, self._workers = False, 0
         try:
@@ -44,10 +43,6 @@ class Task:
             self.close()
             raise
         self.step_cap = settings.eval_max_steps or self.step_limit or DEFAULT_STEP_CAP
-        # A threshold says nothing of shorter episodes than it was set for.
-        registered = (spec := self.source.spec()) and spec.max_episode_steps
-        if self.step_cap < (registered or self.step_limit or 0):
-            self.threshold = None
         self._workers_are_asked_for = settings.workers is not None
         if settings.workers is not None:
             self._workers = settings.workers
@@ -67,6 +62,22 @@ class Task:
             return False
         self._unused.append(second)
         return True
+
+    def refuse_normaliser(self) -> None:
+        if self.normaliser:
+            raise InputError(
+                f"Each copy of {self.normaliser} would keep statistics of its own, which no "
+                "checkpoint holds. Take that wrapper out: dqn scales observations and rewards "
+                "by itself."
+            )
+
+    def warn_of_normaliser(self) -> None:
+        """For a policy that is already trained, which it is too late to refuse."""
+        if self.normaliser:
+            log.warning(
+                f"{self.normaliser} starts its statistics afresh, so these returns cannot be "
+                "trusted. Train again without that wrapper."
+            )
 
     def workers(self, size: int) -> int:
         return min(self._workers, size)
@@ -88,7 +99,7 @@ class Task:
     def close(self) -> None:
         """Close the copies that no group has taken."""
         while self._unused:
-            self._unused.pop().close()
+            close_env(self._unused.pop())
 
     def _open_in_workers(self, size: int) -> Group | None:
         from dqn_cli.envs.workers import WorkerGroup
@@ -98,7 +109,7 @@ class Task:
             return None
         self.close()
         try:
-            return WorkerGroup(self.source, self.spaces, size, self._workers)
+            return WorkerGroup(self.source, self.spaces, size, self._workers, self._seed)
         except (InputError, RunError) as error:
             if self._workers_are_asked_for:
                 raise
@@ -119,12 +130,13 @@ class Task:
         observations = Observations.of(env.observation_space, settings.network)
         actions = Actions.of(env.action_space, settings.discretize)
         self.spaces, seconds, cpu_seconds = probe(env, Spaces(observations, actions))
-        registered = env.spec.reward_threshold if env.spec else None
-        threshold = getattr(env.unwrapped, "reward_threshold", registered)
-        self.threshold = None if threshold is None else float(threshold)
         self.step_limit = self.source.max_episode_steps
         if not self.step_limit and env.has_wrapper_attr("_max_episode_steps"):
             self.step_limit = env.get_wrapper_attr("_max_episode_steps")
+        self.threshold = threshold_of(env, self.source, self.step_limit, settings.eval_max_steps)
+        # Gymnasium's NormalizeObservation and NormalizeReward have this switch.
+        running = [w for w in wrappers_of(env) if getattr(w, "update_running_mean", False)]
+        self.normaliser = type(running[0]).__name__ if running else None
         self._slow = seconds > SLOW_STEP
         if self._slow and cpu_seconds < seconds / WAITING_WORKERS:
             self._workers = max(cores(), WAITING_WORKERS)

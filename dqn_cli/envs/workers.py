@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import subprocess
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,19 +14,21 @@ import numpy as np
 from dqn_cli import processes
 from dqn_cli.envs.group import LocalGroup, Outcome, Spaces
 from dqn_cli.envs.observations import Fields
+from dqn_cli.envs.seeds import seed_globals
 from dqn_cli.envs.source import Source
-from dqn_cli.errors import BadStep, InputError, RunError
+from dqn_cli.errors import BadStep, InputError, RunError, interruptible
 from dqn_cli.usercode import blame
 
-CLOSE_SECONDS = 5  # for a worker to close its environments
+CLOSE_SECONDS = 5  # for idle workers to close their environments
+BUSY_SECONDS = 1  # for one that is in the middle of a step, and may hang there
 
 
 class WorkerGroup:
     """Lane i lives in worker i % workers, so that a few running lanes still spread out."""
 
-    seed_lasts = 0
+    seed_lasts, truncation_cuts = 0, False
 
-    def __init__(self, source: Source, spaces: Spaces, size: int, workers: int) -> None:
+    def __init__(self, source: Source, spaces: Spaces, size: int, workers: int, seed: int) -> None:
         self.size = size
         try:  # an id that only this process has registered travels as its spec
             recipe = cloudpickle.dumps((source, source.spec(), spaces))
@@ -35,11 +38,13 @@ class WorkerGroup:
                 "file.py:Class, or use --workers 0."
             ) from error
         self._workers = [processes.start(__name__) for _ in range(min(workers, size))]
+        self._reaper = processes.start_reaper(self._workers, BUSY_SECONDS)
+        self._busy = True
         self._asked: dict[int, list[int]] = {number: [] for number in range(len(self._workers))}
         try:
             for number, worker in enumerate(self._workers):
                 own_lanes = range(number, size, len(self._workers))
-                processes.send(worker.stdin, (recipe, len(own_lanes)))
+                processes.send(worker.stdin, (recipe, len(own_lanes), hash((seed, number))))
             self._answers()  # each says that its environments are open
         except BaseException:
             self.close()
@@ -73,26 +78,30 @@ class WorkerGroup:
             with contextlib.suppress(OSError):
                 worker.stdin.close()
             worker.stdout.close()
+        deadline = time.monotonic() + (BUSY_SECONDS if self._busy else CLOSE_SECONDS)
         for worker in self._workers:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                worker.wait(timeout=CLOSE_SECONDS)
-            worker.kill()
-            worker.wait()
+                worker.wait(timeout=max(0, deadline - time.monotonic()))
+            processes.kill(worker)
+        processes.kill(self._reaper)
+        self._reaper.stdout.close()
 
     def _ask(self, command: str, lanes: list[int], values: Sequence[int | None]) -> None:
         count = len(self._workers)
-        self._asked = {}
+        self._asked, self._busy = {}, True
         for row, lane in enumerate(lanes):
             self._asked.setdefault(lane % count, []).append(row)
         for number, rows in self._asked.items():
             message = command, [lanes[r] // count for r in rows], [values[r] for r in rows]
             processes.send(self._workers[number].stdin, message)
 
+    @interruptible
     def _answers(self) -> tuple[list[Any], list[int]]:
         try:
             answers = [pickle.load(self._workers[number].stdout) for number in self._asked]
         except (EOFError, pickle.UnpicklingError):
             raise BadStep("a worker process died. With --workers 0 you may see why") from None
+        self._busy = False
         for answer in answers:
             if isinstance(answer, Exception):
                 raise answer
@@ -103,7 +112,8 @@ def _merge(parts: Sequence[Fields], order: np.ndarray) -> Fields:
     return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
 
-def _open(recipe: bytes, size: int) -> LocalGroup:
+def _open(recipe: bytes, size: int, seed: int) -> LocalGroup:
+    seed_globals(seed)
     try:
         source, spec, spaces = pickle.loads(recipe)
     except Exception as error:

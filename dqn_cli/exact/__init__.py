@@ -1,6 +1,5 @@
 """Ground truth for a task that publishes its transition table, and a policy measured against it."""
 
-import contextlib
 import dataclasses
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dqn_cli.envs import frames
+from dqn_cli.envs.group import closing_env
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.envs.task import Task
 from dqn_cli.errors import InputError
@@ -71,7 +71,7 @@ def solve(
     task = _describe(env, policy, env_args)
     steps = max_steps or task.step_cap
     steps = min(steps, task.step_limit or steps)
-    with contextlib.closing(task.source.make()) as single:
+    with closing_env(task.source.make()) as single:
         table = Table(single, task.spaces)
     mdp = table.mdp()
     reachable = mdp.reachable()

@@ -12,18 +12,19 @@ import numpy as np
 
 from dqn_cli.errors import InputError
 from dqn_cli.experiments import plot as plotting
-from dqn_cli.experiments.estimates import chance_of_beating, interval, iqm
+from dqn_cli.experiments.estimates import chance_of_beating, interval, iqm, p_value
 from dqn_cli.experiments.groups import Group, Record, read_groups
-from dqn_cli.training.judge import FEWEST_TO_SOLVE
+from dqn_cli.training.validation.statistics import FEWEST_TO_SOLVE
 
 FEWEST_TO_TELL = 5
+FALSE_WINNERS = 0.05  # how often, at most, one of two groups that are alike is called better
 MOST_FOR_ALL_PAIRS = 4
 ALL_ENVS = "all environments"
 
 # A run's score, given the steps of the longest run on its environment.
 SCORES: dict[str, Callable[[Record, float], float]] = {
     "final": lambda run, longest: run.curve.returns[-1],
-    "best": lambda run, longest: run.result["best_return"],
+    "best": lambda run, longest: run.best_return,
     "average": lambda run, longest: run.curve.average(longest),
 }
 
@@ -52,6 +53,7 @@ class Contest:
     measure: str  # "return", or "steps" to the threshold
     probability: float  # that a run of the first beats a run of the second
     ci95: list[float] | None
+    p_value: float
     verdict: str  # better, worse, unclear or too few seeds
 
 
@@ -144,15 +146,15 @@ def _contest(env: str, pairs: list[tuple[Summary, Summary]]) -> list[Contest]:
         measures["steps"] = [-np.array([n or np.inf for n in s.steps_by_run]) for s in sides]
     contests = []
     for measure, samples in measures.items():
-        ci95 = interval(chance_of_beating, samples)
+        chance, p = float(chance_of_beating(*samples)), p_value(*samples)
         if min(map(len, samples)) < FEWEST_TO_TELL:
             verdict = "too few seeds"
+        elif p > FALSE_WINNERS / len(measures):  # each measure is another chance to be wrong
+            verdict = "unclear"
         else:
-            verdict = "better" if ci95[0] > 0.5 else "worse" if ci95[1] < 0.5 else "unclear"
-        chance = float(chance_of_beating(*samples))
-        contests.append(
-            Contest(env, sides[0].label, sides[1].label, measure, chance, ci95, verdict)
-        )
+            verdict = "better" if chance > 0.5 else "worse"
+        ci95, labels = interval(chance_of_beating, samples), (sides[0].label, sides[1].label)
+        contests.append(Contest(env, *labels, measure, chance, ci95, p, verdict))
     return contests
 
 

@@ -9,6 +9,7 @@ from scipy import stats
 
 RESAMPLES = 2000
 FEWEST_FOR_INTERVAL = 3
+MOST_FOR_EXACT = 200  # runs on one environment; past that, the normal curve is as good
 
 
 def iqm(scores: ArrayLike, axis: int = -1) -> Any:
@@ -28,6 +29,36 @@ def chance_of_beating(*samples: np.ndarray, axis: int = -1) -> Any:
         ranks = stats.rankdata(np.concatenate([ours, theirs], axis), axis=axis)
         chances.append((ranks.take(range(n), axis).sum(axis) - n * (n + 1) / 2) / (n * m))
     return np.mean(chances, axis=0)
+
+
+def p_value(*samples: np.ndarray) -> float:
+    """The chance of so large a difference between two groups that are alike, in either direction.
+
+    `samples` are as for `chance_of_beating`. This is the exact Mann-Whitney test: it counts all
+    the ways to deal each environment's runs to the two groups, and sums their ranks.
+    """
+    chances, observed, middle = np.ones(1), 0.0, 0.0
+    for ours, theirs in zip(samples[::2], samples[1::2], strict=True):
+        ranks = (2 * stats.rankdata(np.concatenate([ours, theirs]))).astype(int)  # ties are halves
+        chances = np.convolve(chances, _rank_sum_chances(ranks, len(ours)))
+        middle += ranks.mean() * len(ours)
+        observed += ranks[: len(ours)].sum()
+    as_far = abs(np.arange(len(chances)) - middle) >= abs(observed - middle) - 1e-6
+    return float(chances[as_far].sum())
+
+
+def _rank_sum_chances(ranks: np.ndarray, count: int) -> np.ndarray:
+    """For each sum, the chance that `count` of these ranks, drawn blindly, add up to it."""
+    sums = np.arange(np.sort(ranks)[-count:].sum() + 1)
+    if len(ranks) > MOST_FOR_EXACT:
+        variance = count * (1 - count / len(ranks)) * ranks.var(ddof=1)
+        ways = np.exp(-((sums - count * ranks.mean()) ** 2) / (2 * variance + 1e-9))
+        return ways / ways.sum()
+    ways = np.zeros((count + 1, len(sums)))  # by how many are drawn, and their sum
+    ways[0, 0] = 1
+    for rank in ranks:
+        ways[1:, rank:] += ways[:-1, :-rank].copy()
+    return ways[count] / ways[count].sum()
 
 
 def interval(statistic: Callable[..., Any], samples: Sequence[np.ndarray]) -> Any:

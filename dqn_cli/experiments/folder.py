@@ -7,6 +7,7 @@ from pathlib import Path
 import filelock
 import msgspec
 
+from dqn_cli import keyed_json
 from dqn_cli.errors import InputError
 from dqn_cli.experiments.plan import Plan, fingerprint
 from dqn_cli.files import is_occupied, write_atomically
@@ -17,8 +18,8 @@ PLAN = "sweep.json"
 
 def read_plan(folder: Path) -> Plan:
     try:
-        return msgspec.json.decode((folder / PLAN).read_bytes(), type=Plan)
-    except (OSError, msgspec.DecodeError) as error:
+        return msgspec.convert(keyed_json.loads((folder / PLAN).read_bytes()), Plan)
+    except (OSError, ValueError, TypeError, msgspec.ValidationError) as error:
         raise InputError(f"{folder} is not a sweep: it has no readable {PLAN}.") from error
 
 
@@ -31,7 +32,7 @@ def claim(folder: Path, plan: Plan) -> Iterator[None]:
             folder.mkdir(parents=True, exist_ok=True)
             lock.acquire()
             _refuse_if_taken(folder, plan)  # another sweep may have come and gone meanwhile
-            write_atomically(folder / PLAN, msgspec.json.format(msgspec.json.encode(plan)) + b"\n")
+            write_atomically(folder / PLAN, keyed_json.dumps(plan, indent=2).encode() + b"\n")
         except filelock.Timeout:
             raise InputError(f"{folder} is in use by another sweep. Stop that one first.") from None
         except OSError as error:

@@ -4,17 +4,18 @@ import dataclasses
 import json
 import logging
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from dqn_cli import config
+from dqn_cli import config, keyed_json
 from dqn_cli.errors import InputError
 from dqn_cli.experiments.axes import Point, describe, shown
 from dqn_cli.experiments.curves import Curve
+from dqn_cli.experiments.folder import PLAN
 from dqn_cli.settings import Settings
 from dqn_cli.storage.run_folder import CONFIG, SUMMARY, read_summary
 
@@ -31,6 +32,12 @@ class Record:
     settings: dict[str, Any]  # with each argument of the environment as env_args.NAME
     result: dict[str, Any]
     curve: Curve
+    fingerprint: str | None  # of an environment that is a Python object
+
+    @property
+    def best_return(self) -> float:
+        tested = self.result["best_return"]  # a time limit may have left no time for that
+        return self.curve.returns.max() if tested is None else tested
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,9 +52,11 @@ class Group:
 
 
 def read_groups(paths: Iterable[str | Path]) -> list[Group]:
-    by_env = defaultdict(list)
-    for record in _read_records(paths):
-        by_env[record.settings["env"]].append(record)
+    records, by_env = _read_records(paths), defaultdict(list)
+    tasks = Counter(name for name, _ in {(r.settings["env"], r.fingerprint) for r in records})
+    for record in records:
+        name = record.settings["env"]
+        by_env[name if tasks[name] == 1 else f"{name} {record.fingerprint}"].append(record)
     return [group for env in sorted(by_env) for group in _split(env, by_env[env])]
 
 
@@ -62,8 +71,11 @@ def _read_records(paths: Iterable[str | Path]) -> list[Record]:
             log.warning("%s", error)
             left_out["damaged"].append(folder)
             continue
-        result = read_summary(folder).get("result")
-        identity = str([item for item in sorted(settings.items()) if item[0] not in NO_EFFECT])
+        summary = read_summary(folder)
+        result = summary.get("result") or summary.get("so_far")
+        fingerprint = summary.get("fingerprint") or _stand_in(folder, settings["env"])
+        effective = [item for item in sorted(settings.items()) if item[0] not in NO_EFFECT]
+        identity = str([fingerprint, *effective])
         if not result:
             left_out["not finished"].append(folder)
         elif not len(curve.steps):
@@ -72,13 +84,22 @@ def _read_records(paths: Iterable[str | Path]) -> list[Record]:
             left_out["the same settings and seed as another"].append(folder)
         else:
             seen.add(identity)
-            records.append(Record(folder, settings, result, curve))
+            records.append(Record(folder, settings, result, curve, fingerprint))
+            if "result" not in summary:
+                log.warning("%s was stopped early, and counts as far as it got.", folder)
     for reason, runs in left_out.items():
         more = f" and {len(runs) - 1} more" * (len(runs) > 1)
         log.warning("Left out %s%s: %s.", runs[0], more, reason)
     if not records:
         raise InputError("There is no finished run with evaluations to compare.")
     return records
+
+
+def _stand_in(run: Path, env: str) -> str | None:
+    """Runs of format 1 have no fingerprint. Those on a nameless object match only in one sweep."""
+    if env not in ("<lambda>", "<partial>"):
+        return None
+    return str(next((folder for folder in run.parents if (folder / PLAN).exists()), run))
 
 
 def _find(path: Path) -> list[Path]:
@@ -98,7 +119,7 @@ def _read_settings(run: Path) -> dict[str, Any]:
         pairs = (line.split(": ", 1) for line in (run / CONFIG).read_text("utf-8").splitlines())
         values = json.loads("{" + ",".join(f'"{name}":{value}' for name, value in pairs) + "}")
     except ValueError:
-        values = msgspec.json.decode(msgspec.json.encode(config.read_file(run / CONFIG)))
+        values = keyed_json.loads(keyed_json.dumps(config.read_file(run / CONFIG)))
     settings: dict[str, Any] = {}
     for name, value in (DEFAULTS | values).items():
         if isinstance(value, dict):

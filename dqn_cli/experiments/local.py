@@ -1,10 +1,8 @@
 """Train jobs in worker processes on this machine."""
 
 import contextlib
-import os
 import pickle
 import queue
-import signal
 import subprocess
 import threading
 from pathlib import Path
@@ -30,14 +28,6 @@ class _Worker:
     def dismiss(self) -> None:
         with contextlib.suppress(OSError):
             self.process.stdin.close()
-
-    def kill(self) -> int:
-        """End it and whatever its environment has started. Returns its exit code."""
-        self.dismiss()
-        with contextlib.suppress(OSError, AttributeError):  # Windows has no process groups
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.kill()
-        return self.process.wait()
 
     def _listen(self, inbox: queue.SimpleQueue) -> None:
         with self.process.stdout as pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
@@ -95,4 +85,4 @@ class LocalPool:
 
     def _retire(self, worker: _Worker) -> int:
         self._workers.remove(worker)
-        return worker.kill()
+        return processes.kill(worker.process)

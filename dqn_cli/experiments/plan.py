@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import json
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -10,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from dqn_cli import config, usercode
+from dqn_cli import config, keyed_json, usercode
 from dqn_cli.envs.source import EnvLike, name_of
 from dqn_cli.errors import InputError
 from dqn_cli.experiments.axes import Axis, Point, Range, overlay, read_axes, shown
@@ -105,7 +106,8 @@ def group_name(point: Point) -> str:
 
 
 def fingerprint(value: Any) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:8]
+    with_text_keys = json.loads(keyed_json.dumps(value))  # only those can be sorted
+    return hashlib.sha256(msgspec.json.encode(with_text_keys, order="sorted")).hexdigest()[:8]
 
 
 def _slug(text: str) -> str:

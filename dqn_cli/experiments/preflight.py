@@ -4,15 +4,13 @@ import dataclasses
 from contextlib import closing
 from typing import Any
 
-import psutil
-
 from dqn_cli import usercode
 from dqn_cli.agent.replay import slot_bytes
 from dqn_cli.envs.source import EnvLike
-from dqn_cli.envs.task import cores
 from dqn_cli.errors import InputError, RunError
 from dqn_cli.experiments.axes import describe
 from dqn_cli.experiments.plan import Plan
+from dqn_cli.machine import cores, free_bytes
 from dqn_cli.training import setup, warm_start
 
 PROCESS_BYTES = 200_000_000
@@ -63,6 +61,4 @@ def _check_run(env: EnvLike, flags: dict[str, Any], remote: bool, scored: bool) 
     slots = min(s.buffer_size, s.steps or s.buffer_size)
     memory = PROCESS_BYTES + slots * slot_bytes(task.spaces.fields)
     by_cores = cores() // max(s.threads or 1, s.workers or 1)
-    return Findings(
-        task.threshold, max(1, min(by_cores, psutil.virtual_memory().available // memory))
-    )
+    return Findings(task.threshold.value, max(1, min(by_cores, free_bytes() // memory)))

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from dqn_cli import config
+from dqn_cli import config, keyed_json
 from dqn_cli.errors import InputError, import_extra
 from dqn_cli.experiments.axes import Axis, Point, Range, overlay, shown
 from dqn_cli.experiments.curves import Curve
@@ -99,7 +99,7 @@ class Search:
 
     def _write(self) -> None:
         folder = self._scheduler.folder
-        write_atomically(folder / TRIALS, msgspec.json.format(msgspec.json.encode(self.trials)))
+        write_atomically(folder / TRIALS, keyed_json.dumps(self.trials, indent=2).encode())
         if winner := self.winner():
             settings = overlay(self._plan.settings, winner.settings)
             write_atomically(folder / WINNER, config.to_yaml(settings).encode())
@@ -136,10 +136,10 @@ def _rounded(value: float, within: Range) -> float:
 
 def _read_trials(path: Path) -> list[Trial]:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=list[Trial])
+        return msgspec.convert(keyed_json.loads(path.read_bytes()), list[Trial])
     except FileNotFoundError:
         if any(path.parent.glob("trial-*")):
             raise InputError(f"{path} is missing. Choose another --run-dir.") from None
         return []
-    except msgspec.DecodeError as error:
+    except (ValueError, TypeError, msgspec.ValidationError) as error:
         raise InputError(f"{path} is damaged ({error}). Choose another --run-dir.") from None

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -20,6 +19,7 @@ from dqn_cli.experiments.jobs import Pool
 from dqn_cli.experiments.local import LocalPool
 from dqn_cli.experiments.plan import Plan, group_name, make_plan
 from dqn_cli.experiments.scheduler import Scheduler, SweepProgress, SweepRun
+from dqn_cli.machine import shell_command
 from dqn_cli.storage.run_folder import new_folder
 
 DEFAULT_SEEDS = 5
@@ -142,7 +142,7 @@ def _own_code(plan: Plan) -> set[str]:
 
 @contextmanager
 def _resumable(folder: Path) -> Iterator[None]:
-    how = f"To finish, repeat the command, or run: dqn sweep --resume {shlex.quote(str(folder))}"
+    how = f"To finish, repeat the command, or run: dqn sweep --resume {shell_command(folder)}"
     try:
         yield
     except KeyboardInterrupt as error:

@@ -12,6 +12,7 @@ from dqn_cli.files import write_atomically
 from dqn_cli.settings import Settings
 from dqn_cli.storage import checkpoint
 from dqn_cli.storage.checkpoint import BEST, LAST
+from dqn_cli.storage.events import own_event_files
 from dqn_cli.storage.run_folder import CONFIG, SUMMARY
 from dqn_cli.storage.snapshot import STATE
 from dqn_cli.training.reports import result_paths
@@ -111,7 +112,7 @@ def store(saved: Saved, job: Job) -> None:
             loaded = checkpoint.load(path)
             about = replace(loaded.about, settings=replace(loaded.about.settings, **own))
             checkpoint.Checkpoint(loaded.weights, about).save(path)
-    for path in [*job.folder.glob("resume/*"), *job.folder.glob("events.out.tfevents.*")]:
+    for path in [*job.folder.glob("resume/*"), *own_event_files(job.folder)]:
         if path.relative_to(job.folder).as_posix() not in saved.names:
             path.unlink()
 

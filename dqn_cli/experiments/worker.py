@@ -61,7 +61,7 @@ class _Forward(logging.Handler):
 
 def _load_kernels() -> None:
     """One worker of a machine compiles them, and the others wait for it."""
-    with contextlib.suppress(OSError), filelock.FileLock(cache_folder() / "kernels.lock"):
+    with contextlib.suppress(OSError, RunError), filelock.FileLock(cache_folder() / "kernels.lock"):
         native.library()
 
 
@@ -70,7 +70,11 @@ def _listen(requests: IO[bytes], inbox: queue.SimpleQueue) -> None:
         while True:
             inbox.put(pickle.load(requests))
     inbox.put(None)
-    signal.raise_signal(signal.SIGTERM)  # a run saves on it; without a run, it ends the process
+    # A run saves on this signal; without a run, it ends the process.
+    if hasattr(signal, "pthread_kill"):  # which also wakes an environment that waits
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    else:
+        signal.raise_signal(signal.SIGTERM)
     time.sleep(SECONDS_TO_SAVE)
     os._exit(1)
 

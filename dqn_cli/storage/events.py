@@ -3,6 +3,7 @@
 Its writer classes take a quarter of a CartPole run to import, so the records are framed here.
 """
 
+import re
 import struct
 import time
 from pathlib import Path
@@ -31,10 +32,38 @@ DASHBOARD = {
 }
 
 
+def own_event_files(folder: Path) -> list[Path]:
+    """The oldest first. Other tools name theirs after a host, where ours have only a time."""
+    files = sorted(folder.glob("events.out.tfevents.*"))
+    return [file for file in files if re.fullmatch(r"events\.out\.tfevents\.\d+\.\d{6}", file.name)]
+
+
+def read_events(folder: Path) -> list[dict[str, float]]:
+    """The rows of metrics in the newest of our event files that has any."""
+    rows: list[dict[str, float]] = []
+    for file in own_event_files(folder):
+        data, at, events = file.read_bytes(), 0, []
+        while at + 12 <= len(data):
+            record = data[at + 12 : at + 12 + struct.unpack_from("<Q", data, at)[0]]
+            at += 16 + len(record)
+            if data[at - 4 : at] != _checksum(record):
+                break
+            events.append(event_pb2.Event.FromString(record))
+        rows = [
+            {"step": event.step, "seconds": event.wall_time - events[0].wall_time}
+            | {value.tag: value.simple_value for value in event.summary.value}
+            for event in events
+            if event.step
+        ] or rows
+    return rows
+
+
 class EventFile:
     def __init__(self, folder: Path, settings: Settings, started: float) -> None:
-        self.path = folder / f"events.out.tfevents.{time.time():.6f}"
-        self._file = self.path.open("wb", buffering=0)  # TensorBoard sees each point at once
+        self.name = f"events.out.tfevents.{time.time():.6f}"
+        self._file = (folder / self.name).open(
+            "wb", buffering=0
+        )  # TensorBoard sees each point at once
         self._write(started, file_version="brain.Event:2")
         self._write(started, session_log={"status": event_pb2.SessionLog.START})
         self._write(started, summary={"value": [_hparams(settings, started), _dashboard()]})

@@ -4,6 +4,8 @@ The replay only gains slots at one end and loses them at the other, so a save ne
 segments that are new. Those of a large replay are written while training goes on.
 """
 
+import contextlib
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,7 +21,8 @@ Segment = tuple[int, int]  # its first slot and the one after its last, counted 
 
 
 class Segments:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Callable[[], Path]) -> None:
+        """`folder` says where they belong now, since a run may be moved while it trains."""
         self._folder = folder
         self.listed: list[Segment] = []  # by the state on disk
         self._ahead: list[Segment] = []  # written since, for the next save
@@ -35,7 +38,7 @@ class Segments:
             return
         self._collect(replay)
         if missing := set(self._cover(replay)[1:-1]) - {*self.listed, *self._ahead}:
-            self._folder.mkdir(exist_ok=True)
+            self._folder().mkdir(exist_ok=True)
             newest = max(missing)  # the last that the ring will overwrite
             job = tensor_file.save, self._path(newest), "replay", replay.read(*newest)
             self._writing = newest, self._thread.submit(*job)
@@ -44,7 +47,8 @@ class Segments:
         """Write what is missing, and return the segments that hold the replay as it is now."""
         self._collect(replay)
         self._remove_unused()  # what a killed save left must not take this one's room
-        by_stop = {segment[1]: segment for segment in (*self.listed, *self._ahead)}
+        on_disk = [s for s in (*self.listed, *self._ahead) if self._path(s).exists()]
+        by_stop = {segment[1]: segment for segment in on_disk}
         segments = []
         for start, stop in self._cover(replay):
             if stop in by_stop and by_stop[stop][0] <= start:  # the ring may have eaten into it
@@ -77,17 +81,19 @@ class Segments:
         """Wait for the background write. It counts only if the ring has not reached it yet."""
         if self._writing:
             (segment, job), self._writing = self._writing, None
-            job.result()
+            with contextlib.suppress(OSError):  # the next save writes what is not on disk
+                job.result()
             oldest = replay.written - len(replay)
             self._ahead = [ahead for ahead in self._ahead if ahead[1] > oldest]
             self._ahead += [segment] if segment[0] >= oldest else []
             self._remove_unused()
 
     def _remove_unused(self) -> None:
-        remove_leftovers(self._folder)
-        used = {self._path(segment) for segment in (*self.listed, *self._ahead)}
-        for path in set(self._folder.glob("replay-*.safetensors")) - used:
-            path.unlink()
+        remove_leftovers(self._folder())
+        used = {self._path(segment).name for segment in (*self.listed, *self._ahead)}
+        for path in self._folder().glob("replay-*.safetensors"):
+            if path.name not in used:
+                path.unlink()
 
     def _cover(self, replay: ReplayBuffer) -> list[Segment]:
         """Ranges that cover the slots in use, cut at fixed places of the ring."""
@@ -106,4 +112,4 @@ class Segments:
         return self._size
 
     def _path(self, segment: Segment) -> Path:
-        return self._folder / "replay-{}-{}.safetensors".format(*segment)
+        return self._folder() / "replay-{}-{}.safetensors".format(*segment)

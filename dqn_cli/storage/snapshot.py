@@ -1,5 +1,6 @@
 """The state for resuming: one file, replaced atomically, which lists the replay's segments."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,13 @@ class _Manifest(msgspec.Struct):
 
 
 class Snapshots:
-    def __init__(self, run: Path) -> None:
-        self._file = run / STATE
-        self.segments = Segments(self._file.parent)
+    def __init__(self, run: Callable[[], Path]) -> None:
+        self._run = run
+        self.segments = Segments(lambda: self._file.parent)
+
+    @property
+    def _file(self) -> Path:
+        return self._run() / STATE
 
     def exists(self) -> bool:
         return self._file.exists()

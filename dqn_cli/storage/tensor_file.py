@@ -1,6 +1,5 @@
 """Our one binary format: a safetensors file whose header says what it is, in which version."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from dqn_cli import keyed_json
 from dqn_cli.errors import InputError
 from dqn_cli.files import replacing
+from dqn_cli.storage import migrations
 
-VERSION = 1
+VERSION = 2
 PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 DAMAGE = (
     safetensors.SafetensorError, KeyError, ValueError, TypeError, AttributeError, RecursionError,
@@ -25,7 +26,7 @@ Arrays = dict[str, np.ndarray]
 def save(path: Path, kind: str, arrays: Arrays, about: Any = None) -> None:
     # safetensors would write an array in any other order scrambled, without complaint.
     arrays = {name: np.asarray(values, order="C") for name, values in arrays.items()}
-    text = json.dumps(msgspec.to_builtins(about), separators=(",", ":"))
+    text = keyed_json.dumps(about, separators=(",", ":"))
     header = {
         "format": f"dqn-{kind}",
         "version": str(VERSION),
@@ -73,7 +74,7 @@ def _read(path: Path, kind: str) -> tuple[Arrays, Any]:
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if "crc32c" in header and header["crc32c"] != _checksum(header["about"], arrays):
         raise InputError(f"{path} is damaged: its contents do not match its checksum.")
-    return arrays, json.loads(header["about"])
+    return arrays, migrations.upgrade(kind, version, keyed_json.loads(header["about"]))
 
 
 def _checksum(about: str, arrays: Arrays) -> str:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import platform
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import msgspec
 from dqn_cli import __version__
 from dqn_cli.engines.architecture import BUILT_IN
 from dqn_cli.envs.group import Spaces
+from dqn_cli.machine import shell_command
 from dqn_cli.settings import Settings
 from dqn_cli.storage.checkpoint import BEST, LAST
 from dqn_cli.storage.metrics import Row
@@ -29,6 +29,7 @@ class Progress:
     steps: int
     seconds: float
     goal: float | None
+    goal_origin: str  # where the goal comes from, or why there is none
     rows: list[Row]  # the metrics so far
 
 
@@ -44,15 +45,17 @@ class Result:
     steps_per_second: float
     solved: bool | None  # None without a goal, or without evaluations
     goal: float | None
-    best_return: float | None
+    best_return: float | None  # over new episodes, which had no part in picking the policy
     best_episodes: int
     best_steps: int
-    stopped_by: str  # solved, steps, plateau or cap
+    stopped_by: str  # solved, steps, time, plateau or cap
     device: str
     engine: str
+    best_ci95: list[float] | None = None
+    hidden_disasters: int = 0  # those of training, if the episodes were too few to rule them out
 
 
-def summary(settings: Settings, goal: float | None) -> dict[str, Any]:
+def summary(settings: Settings, goal: float | None, fingerprint: str | None) -> dict[str, Any]:
     """What run.json says of a run, beside its result."""
     used = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
     return {
@@ -61,6 +64,7 @@ def summary(settings: Settings, goal: float | None) -> dict[str, Any]:
         "device": settings.device,
         "engine": settings.engine,
         "goal": goal,
+        "fingerprint": fingerprint,
     }
 
 
@@ -79,10 +83,10 @@ def stored_result(folder: Path) -> Result | None:
     return dataclasses.replace(result, **result_paths(folder))
 
 
-def command(words: list[str], settings: Settings) -> str:
+def command(words: list[object], settings: Settings) -> str:
     """A dqn command for a shell, naming the user's own code, as reopening a run requires."""
     if ":" in settings.env:
         words = [*words, "--env", settings.env]
     if settings.network not in BUILT_IN:
         words = [*words, "--network", settings.network]
-    return shlex.join(["dqn", *words])
+    return shell_command("dqn", *words)

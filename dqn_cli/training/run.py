@@ -1,36 +1,38 @@
-"""A run in its folder: the chores between steps, and what happens when it ends."""
+"""A run in its folder: what it does between two steps, and how it ends."""
 
 import dataclasses
+import logging
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 from dqn_cli.storage.checkpoint import BEST, LAST
-from dqn_cli.storage.metrics import MetricsLog, read_rows
-from dqn_cli.storage.run_folder import RunFolder
-from dqn_cli.training.best import BestFile
-from dqn_cli.training.logbook import Logbook
-from dqn_cli.training.reports import Progress, Result, result_paths, summary
+from dqn_cli.storage.metrics import MetricsLog
+from dqn_cli.storage.run_folder import CONFIG, SUMMARY, RunFolder
+from dqn_cli.training.reports import Progress, Result, result_paths
+from dqn_cli.training.schedule import Schedule
 from dqn_cli.training.state import State
+from dqn_cli.training.validation import stored
+from dqn_cli.training.validation.rounds import Candidate
+from dqn_cli.training.validation.statistics import Scorecard
+from dqn_cli.training.validation.validator import Verdict
+
+log = logging.getLogger(__name__)
 
 STEP_CAP = 10_000_000
-SAVE_SECONDS, LONGEST_UNSAVED_SECONDS, SAVE_SHARE = 30, 180, 0.02
-PROGRESS_SECONDS = 0.1
 
 
 def reason_to_stop(state: State) -> str:
-    """Why the run ends at this step, or nothing if it goes on."""
-    s, steps, judge = state.settings, state.agent.steps, state.referee.judge
-    if judge.solved and (s.steps is None or s.until_return is not None):
+    """Why the run ends at this step whatever the time, or nothing if it goes on."""
+    s, steps, validator = state.settings, state.agent.steps, state.validator
+    if validator.solved:
         return "solved"
     if s.steps is not None:
         return "steps" if steps >= s.steps else ""
-    # Too noisy a return is never a safe promise for 100 episodes, so its plateau must do.
-    if (
-        steps == judge.last_steps
-        and judge.stalled(steps, s.patience)
-        and (s.until_return is None or judge.reached(s.until_return))
-    ):
+    if s.time_limit is not None:
+        return ""
+    if steps == validator.standing.validated_at and validator.stalled(steps):
         return "plateau"
     return "cap" if steps >= STEP_CAP else ""
 
@@ -40,110 +42,175 @@ class Run:
         self,
         folder: RunFolder,
         state: State,
-        seconds: float,
+        summary: dict[str, Any],
         workers: int,
         check_signals: Callable[[], None],
         on_progress: Callable[[Progress], None] | None,
     ) -> None:
-        """`seconds` is how long the run had trained before this process took it up."""
-        self.folder, self._state, self._workers = folder, state, workers
+        self.folder, self._state, self._summary, self._workers = folder, state, summary, workers
         self.settings, self.agent, self.episodes = state.settings, state.agent, state.episodes
-        self._referee, self._check_signals = state.referee, check_signals
+        self._validator, self._player, self._metrics = state.validator, state.player, state.metrics
+        self._check_signals = self._player.check_signals = check_signals
         self._on_progress = on_progress
-        rows = [row for row in read_rows(folder.path) if row["step"] <= self.agent.steps]
-        folder.write_config(self.settings)
-        folder.write_summary(summary(self.settings, self._referee.goal))
-        metrics = MetricsLog(folder.path, self.settings, rows)
-        self.logbook = Logbook(metrics, self.agent, self.episodes)
-        self._best = BestFile(folder.path / BEST, self._referee, self.settings.best_by)
-        self._progress_time = now = time.monotonic()
-        self._began = now - max(seconds, rows[-1]["seconds"] if rows else 0)
-        self._plan_save(0)
+        self._stopped_by = ""
+        self._finishing = False
+        if self.settings.eval_every != 0:
+            stored.inherit(self._validator, folder.path / BEST, self.settings)
+        self._policy_in_file = self._validator.inherited and self._validator.inherited.policy
+        folder.write(self._write_description)
+        self._log = MetricsLog(lambda: folder.path, self.settings, self._metrics.rows)
+        self._keep_champion()
+        self._schedule = Schedule(self.settings, self.agent.steps, state.seconds)
 
     def goes_on(self) -> bool:
         """Evaluate, log and save if it is time, and say whether to take another step."""
-        steps, now, logbook = self.agent.steps, time.monotonic(), self.logbook
+        steps, now, schedule = self.agent.steps, time.monotonic(), self._schedule
         self._check_signals()
-        if now >= self._progress_time:
+        if now >= schedule.progress_time:
             self._report_progress()
-            self.folder.snapshots.segments.write_ahead(self.agent.replay)
-        if steps >= self._referee.judge.due:
-            self._evaluate()
-        if reason_to_stop(self._state):
+        if steps >= self._validator.standing.due:
+            self._evaluate(schedule.end_of_training)
+            now = time.monotonic()
+        self._stopped_by = reason_to_stop(self._state) or "time" * (now >= schedule.end_of_training)
+        if self._stopped_by:
             return False
-        if logbook.pending or steps >= logbook.due:
-            logbook.write(self._seconds())
-        if now >= self._save_time or steps >= self._save_steps:
+        if self._metrics.pending or steps >= self._metrics.due:
+            self._write_row()
+        if now >= schedule.save_time or steps >= schedule.save_steps:
             self.save()
         return True
 
     def save(self) -> None:
-        began = time.monotonic()
-        self._state.save(self.folder, self._seconds(), self.logbook.pending)
-        self._referee.current().save(self.folder.path / LAST)
-        self._plan_save(time.monotonic() - began)
+        """Write all that a resume needs. What follows the save of a finishing run is not that."""
+        if not self._finishing:
+            began, self._state.seconds = time.monotonic(), self._schedule.seconds()
+            self.folder.write(self._write_state)
+            self._schedule.saved(self.agent.steps, took=time.monotonic() - began)
 
     def finish(self) -> Result:
         # Save first: a longer run would not evaluate here, so it must not resume from what follows.
-        stopped_by = reason_to_stop(self._state)
-        self.logbook.pending |= self.agent.learner.metrics()
         self.save()
-        if self.settings.eval_every == 0:
-            self._referee.current().save(self.folder.path / BEST)
-        elif self._referee.judge.last_steps < self.agent.steps:
-            self._evaluate(final=True)
-        self.logbook.write(self._seconds())
+        self._finishing, steps, verdict = True, self.agent.steps, Verdict()
+        self._note_training()
+        if self.settings.eval_every != 0 and self._validator.standing.validated_at < steps:
+            self._evaluate(self._schedule.end_of_final_validation(), final=True)
+        if not self._validator.champion:
+            self._validator.best = Candidate(self._player.current_policy(), Scorecard(steps))
+        if self.settings.eval_every != 0:
+            verdict = self._validator.conclude(steps, self._schedule.end_of_run)
+            if verdict.mean is None:
+                log.warning("The time limit left no time to test the policy. Use dqn eval.")
+        self._keep_champion()
+        self._write_row()
         self._report_progress()
-        result = self._result(stopped_by)
-        ending = {"result": dataclasses.asdict(result)}
-        self.folder.write_summary(summary(self.settings, result.goal) | ending)
+        result = self._result(self._stopped_by, verdict)
+        self._write_summary(result=dataclasses.asdict(result))
         return result
 
-    def _evaluate(self, final: bool = False) -> None:
-        self.logbook.pending |= self.agent.learner.metrics()  # which stops a run that diverged
-        self.logbook.pending |= self._referee.evaluate(self._check_signals, final)
-        self._best.update()
+    def sum_up_so_far(self) -> str | None:
+        """For a run that a signal stops: put its best score in run.json, and return it in words."""
+        if not (best := self._validator.champion) or not best.card.returns:
+            return None
+        mean, count = statistics.fmean(best.card.returns), len(best.card)
+        self._write_summary(
+            so_far=dataclasses.asdict(self._result("signal", Verdict(mean, None, count)))
+        )
+        return (
+            f"The best policy so far, from step {best.card.steps:,}, returned {mean:,.5g} over the "
+            f"{count:,} episodes on which it was picked."
+        )
 
-    def _plan_save(self, took: float) -> None:
-        """By steps if the user said so, and otherwise by the clock: the slower, the rarer."""
-        every, never = self.settings.checkpoint_every, float("inf")
-        wait = min(max(SAVE_SECONDS, took / SAVE_SHARE), LONGEST_UNSAVED_SECONDS)
-        self._save_time = time.monotonic() + wait if every is None else never
-        self._save_steps = (self.agent.steps // every + 1) * every if every else never
+    def close(self) -> None:
+        self._log.flush()
+        self._log.close()
 
-    def _seconds(self) -> float:
-        return time.monotonic() - self._began
+    def _evaluate(self, deadline: float, final: bool = False) -> None:
+        self._note_training()
+        policy = self._player.current_policy()
+        played = self._validator.validate(policy, self.agent.steps, deadline, final)
+        self._schedule.leave_time_for(self._player.first_round_seconds)
+        if not played:  # the time ran out
+            return
+        self._metrics.note_evaluation(played, self._player.step_cap)
+        self._keep_champion()
+        self._metrics.check_best_by(self.settings.best_by)
+        if not final:
+            self._player.hand_back()
+
+    def _note_training(self) -> None:
+        self._metrics.note_training(self.episodes.finished)
+        self._validator.witness(self.episodes.finished)
+        self.episodes.finished = []
+
+    def _write_row(self) -> None:
+        self._note_training()
+        if row := self._metrics.next_row(self._schedule.seconds()):
+            self._log.add(row)
+
+    def _keep_champion(self) -> None:
+        champion = self._validator.champion
+        if champion and (
+            champion.policy is not self._policy_in_file or not (self.folder.path / BEST).exists()
+        ):
+            self.folder.write(lambda: stored.as_checkpoint(champion).save(self.folder.path / BEST))
+            self._policy_in_file = champion.policy
+
+    def _write_state(self) -> None:
+        if not all((self.folder.path / name).exists() for name in (CONFIG, SUMMARY)):
+            self._write_description()
+        self._state.save(self.folder)
+        self._player.current_policy().save(self.folder.path / LAST)
+        self._keep_champion()
+
+    def _write_description(self) -> None:
+        self.folder.write_config(self.settings)
+        self.folder.write_summary(self._summary)
+
+    def _write_summary(self, **ending: Any) -> None:
+        self.folder.write(lambda: self.folder.write_summary(self._summary | ending))
 
     def _report_progress(self) -> None:
-        self._progress_time = time.monotonic() + PROGRESS_SECONDS
+        self._schedule.reported_progress()
+        self.folder.write(self._mind_folder)
         if self._on_progress:
             progress = Progress(
-                run_dir=self.folder.path,
+                run_dir=self.folder.name,
                 settings=self.settings,
                 spaces=self._state.spaces,
                 workers=self._workers,
                 steps=self.agent.steps,
-                seconds=self._seconds(),
-                goal=self._referee.goal,
-                rows=self.logbook.rows,
+                seconds=self._schedule.seconds(),
+                goal=self._player.goal.value,
+                goal_origin=self._player.goal.origin,
+                rows=self._metrics.rows,
             )
             self._on_progress(progress)
 
-    def _result(self, stopped_by: str) -> Result:
-        best, steps, seconds = self._best.trial, self.agent.steps, self._seconds()
+    def _mind_folder(self) -> None:
+        if (self.folder.path / CONFIG).exists():
+            self.folder.snapshots.segments.write_ahead(self.agent.replay)
+        else:  # it was emptied or deleted, so the run is on no disk
+            self._write_description()
+            self.save()
+            self._keep_champion()
+
+    def _result(self, stopped_by: str, verdict: Verdict) -> Result:
+        best, steps, seconds = self._validator.champion, self.agent.steps, self._schedule.seconds()
         return Result(
-            **result_paths(self.folder.path),
+            **result_paths(self.folder.name),
             steps=steps,
             updates=self.agent.learner.updates,
             target_syncs=self.agent.learner.syncs,
             seconds=seconds,
             steps_per_second=steps / seconds,
-            solved=self._best.solved,
-            goal=self._referee.goal,
-            best_return=statistics.fmean(best.returns) if best else None,
-            best_episodes=len(best.returns) if best else 0,
-            best_steps=best.steps if best else steps,
+            solved=verdict.solved,
+            goal=self._validator.goal,
+            best_return=verdict.mean,
+            best_episodes=verdict.episodes,
+            best_steps=best.card.steps if best else steps,
             stopped_by=stopped_by,
             device=self.settings.device,
             engine=self.settings.engine,
+            best_ci95=verdict.ci95 and list(verdict.ci95),
+            hidden_disasters=verdict.hidden_disasters,
         )

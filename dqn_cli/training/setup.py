@@ -13,15 +13,17 @@ from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings, refuse_contradictions
 from dqn_cli.storage.checkpoint import LAST
 from dqn_cli.storage.run_folder import CONFIG
-from dqn_cli.storage.snapshot import Snapshots
+from dqn_cli.storage.snapshot import STATE
 from dqn_cli.training import defaults, warm_start
 from dqn_cli.training.reports import stored_result
 
 log = logging.getLogger(__name__)
 
+LIMITS = ("steps", "until_return", "time_limit", "patience")
+LIMIT_BY_ENDING = {"steps": "steps", "time": "time_limit"}
 CHANGEABLE = (
-    "steps", "until_return", "patience", "network", "device", "engine", "workers", "threads",
-    "cuda_graph", "checkpoint_every",
+    *LIMITS, "best_by", "network", "device", "engine", "workers", "threads", "cuda_graph",
+    "checkpoint_every",
 )  # fmt: skip
 
 
@@ -36,16 +38,16 @@ def new_run(
             raise InputError("Name an environment, as in: dqn train --env CartPole-v1")
     if chosen.get("init_from"):
         chosen = warm_start.inherit(chosen)
-    return env, chosen | {"env": name_of(env)}
+    return _anchored(env, chosen)
 
 
 def resumed_run(
     folder: Path, env: EnvLike | None, flags: dict[str, Any]
-) -> tuple[EnvLike, dict[str, Any]]:
-    """The environment and the settings of a run, with the few changes that a resume may make."""
+) -> tuple[EnvLike, dict[str, Any], bool]:
+    """A run's environment, its settings after a resume's changes, and whether its limits stay."""
     stored, changes = config.read_file(folder / CONFIG), config.checked(flags)
     new_run_instead = f"start a new run from these weights: --init-from {folder}"
-    if (folder / LAST).exists() and not Snapshots(folder).exists():
+    if (folder / LAST).exists() and not (folder / STATE).exists():
         raise InputError(
             f"The saved state of {folder} has been removed. Instead, {new_run_instead}"
         )
@@ -56,13 +58,18 @@ def resumed_run(
         if given is None:
             code = stored.get(name, "")
             usercode.require_named(code, usercode.remembered(code), f"--{name}")
-    limits = {name: stored.get(name) for name in ("steps", "until_return")}
-    new_limit = any(changes.get(name, value) != value for name, value in limits.items())
-    if new_limit and (result := stored_result(folder)):
-        # The limit that ended the run would end it again at once.
-        stored["steps" if result.stopped_by == "steps" else "until_return"] = None
+    changed = {name for name in LIMITS if changes.get(name, stored.get(name)) != stored.get(name)}
+    if changed - {"patience"} and (result := stored_result(folder)):
+        # A new limit takes the place of the one that ended the run.
+        stored[LIMIT_BY_ENDING.get(result.stopped_by, "until_return")] = None
     env = stored.get("env", "") if env is None else env
-    return env, stored | _new_hardware(stored, changes) | changes | {"env": name_of(env)}
+    return *_anchored(env, stored | _new_hardware(stored, changes) | changes), not changed
+
+
+def _anchored(env: EnvLike, chosen: dict[str, Any]) -> tuple[EnvLike, dict[str, Any]]:
+    """With whole paths, since an environment may change the working directory."""
+    names = {"env": name_of(env), "network": usercode.anchored(chosen.get("network", "auto"))}
+    return names["env"] if isinstance(env, str) else env, chosen | names
 
 
 def _new_hardware(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -90,7 +97,7 @@ def open_task(env: EnvLike, chosen: dict[str, Any]) -> Task:
 def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Settings:
     """Lay the user's choices over the defaults for this task, and settle what was left to us."""
     values = defaults.for_task(task) | chosen
-    values["network"] = usercode.anchored(values.get("network", "auto"))
+    task.warn_of_normaliser() if resuming else task.refuse_normaliser()
     needs_copies = values.get("n_envs") != 1 or values.get("eval_every") != 0
     if values.get("one_instance") or (needs_copies and not task.opens_twice()):
         values |= {"one_instance": True, "n_envs": 1, "workers": 0}

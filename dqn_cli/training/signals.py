@@ -3,11 +3,12 @@
 import signal
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dqn_cli.errors import Interrupted
+from dqn_cli.errors import INTERRUPTIBLE, Interrupted
 
 ECHO_SECONDS = 0.05  # a launcher such as make may pass on a signal that we also got directly
 
@@ -16,7 +17,8 @@ ECHO_SECONDS = 0.05  # a launcher such as make may pass on a signal that we also
 def deferred() -> Iterator[Callable[[], None]]:
     """Yield a function that raises `Interrupted` once a signal has come.
 
-    A Ctrl-C after that raises it at once.
+    While we wait for an environment, which may hang, the signal itself raises it. So does a
+    second Ctrl-C, anywhere.
     """
     received: list[tuple[int, float]] = []
 
@@ -25,6 +27,8 @@ def deferred() -> Iterator[Callable[[], None]]:
             received.append((number, time.monotonic()))
         elif number == signal.SIGINT and time.monotonic() - received[0][1] > ECHO_SECONDS:
             raise Interrupted(number, at_once=True)
+        if any(caller.f_code in INTERRUPTIBLE for caller, _ in traceback.walk_stack(frame)):
+            check()
 
     def check() -> None:
         if received:

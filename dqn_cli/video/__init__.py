@@ -14,10 +14,10 @@ import gymnasium as gym
 import numpy as np
 
 from dqn_cli.envs import atari
-from dqn_cli.envs.group import Spaces
-from dqn_cli.envs.seeds import Purpose, episode_seed
+from dqn_cli.envs.group import Spaces, closing_env
+from dqn_cli.envs.seeds import Purpose, episode_seed, seeded_globals
 from dqn_cli.envs.source import EnvLike
-from dqn_cli.errors import EnvError, InputError, import_extra, missing_extra
+from dqn_cli.errors import USER_FAULTS, EnvError, InputError, import_extra, missing_extra
 from dqn_cli.evaluate import open_task
 from dqn_cli.files import replacing
 from dqn_cli.policy import Policy, load
@@ -63,8 +63,8 @@ def record(
     policy = checkpoint if isinstance(checkpoint, Policy) else load(checkpoint)
     task = open_task(policy, env, env_args)
     task.close()
-    with contextlib.closing(_rendering(policy, env, env_args or {})) as game:
-        first_seed = episode_seed(seed, Purpose.TEST, 0)
+    first_seed = episode_seed(seed, Purpose.EVALUATION, 0)
+    with seeded_globals(first_seed), closing_env(_rendering(policy, env, env_args or {})) as game:
         moments = play(policy, game, task.spaces, first_seed, max_steps or task.step_cap)
         first = next(moments)
         screen = Screen(first.picture.shape, action_names(game, task.spaces.actions))
@@ -139,5 +139,5 @@ def _blaming() -> Iterator[None]:
         yield
     except gym.error.DependencyNotInstalled as error:
         raise missing_extra("Drawing this environment", "video") from error
-    except Exception as error:
+    except USER_FAULTS as error:
         raise blame(error) from error

@@ -1,0 +1,63 @@
+"""Tell apart environments that are Python objects: two lambdas have the same name."""
+
+import hashlib
+import pickle
+import types
+import uuid
+from typing import Any
+
+from dqn_cli.envs.source import EnvLike
+
+
+def fingerprint(env: EnvLike) -> str | None:
+    """A digest of the object's code, and of the values that it refers to. A name needs none."""
+    if isinstance(env, str):
+        return None
+    digest = hashlib.sha256()
+    try:
+        _Describer(types.SimpleNamespace(write=digest.update), env).dump(env)
+    except Exception:  # it holds what cannot be described, so it may be like no other
+        return uuid.uuid4().hex[:8]
+    return digest.hexdigest()[:8]
+
+
+class _Describer(pickle.Pickler):
+    """Pickles for a digest alone: by what code does, and not by the line that it stands on."""
+
+    def __init__(self, file: Any, env: EnvLike) -> None:
+        super().__init__(file, protocol=4)
+        self._env = env
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.ModuleType):
+            return str, (value.__name__,)
+        if isinstance(value, types.CodeType):
+            return str, (repr(_instructions(value)),)
+        if not isinstance(value, type | types.FunctionType):
+            return NotImplemented
+        has_a_home = value.__module__ != "__main__" and "<" not in value.__qualname__
+        if has_a_home and (isinstance(value, type) or value is not self._env):
+            return NotImplemented  # so it goes by its name
+        return list, (), None, iter([value.__name__, *_contents(value)])
+
+
+def _contents(value: type | types.FunctionType) -> list[Any]:
+    if isinstance(value, type):
+        members = {name: item for name, item in vars(value).items() if not name.startswith("_")}
+        methods = [item for item in vars(value).values() if isinstance(item, types.FunctionType)]
+        data = {name: item for name, item in members.items() if not hasattr(item, "__get__")}
+        return [value.__bases__, methods, data]
+    used = [value.__globals__.get(name) for name in _names(value.__code__)]
+    cells = [cell.cell_contents for cell in value.__closure__ or ()]
+    return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
+
+
+def _instructions(constant: Any) -> Any:
+    if isinstance(constant, types.CodeType):
+        return constant.co_code, constant.co_names, [*map(_instructions, constant.co_consts)]
+    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+
+
+def _names(code: types.CodeType) -> list[str]:
+    inner = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return [*code.co_names, *(name for part in inner for name in _names(part))]

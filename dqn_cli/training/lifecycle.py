@@ -1,0 +1,167 @@
+"""Open a new or a stopped run, and see to it that whatever ends it, nothing is lost."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dqn_cli import usercode
+from dqn_cli.envs.episodes import Episodes
+from dqn_cli.envs.fingerprint import fingerprint
+from dqn_cli.envs.seeds import Purpose, episode_seed, seed_globals, seeded_globals
+from dqn_cli.envs.source import EnvLike
+from dqn_cli.envs.task import Task
+from dqn_cli.errors import (
+    USER_FAULTS,
+    BadStep,
+    Diverged,
+    EnvError,
+    InputError,
+    Interrupted,
+    RunError,
+    WriteError,
+)
+from dqn_cli.settings import Settings
+from dqn_cli.storage.run_folder import RunFolder, refuse_if_taken
+from dqn_cli.training import setup, signals, warm_start
+from dqn_cli.training.metrics import Metrics
+from dqn_cli.training.reports import Progress, Result, command, stored_result, summary
+from dqn_cli.training.run import Run, reason_to_stop
+from dqn_cli.training.state import State
+from dqn_cli.training.validation.player import Player
+from dqn_cli.training.validation.validator import Validator
+
+log = logging.getLogger(__name__)
+
+
+class NothingLeft(Exception):
+    """The run to resume has already ended, with this result."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+@contextmanager
+def open_run(
+    env: EnvLike | None,
+    flags: dict[str, Any],
+    config_file: str | Path | None,
+    run_dir: str | Path | None,
+    resume: str | Path | None,
+    on_progress: Callable[[Progress], None] | None,
+) -> Iterator[Run]:
+    if resume and (config_file or run_dir):
+        raise InputError(
+            "A resumed run keeps its folder and settings. Drop --config and --run-dir."
+        )
+    path = Path(run_dir).expanduser() if run_dir else None
+    home = Path.cwd()  # before an environment can change it
+    with ExitStack() as stack:
+        # Whatever can be refused comes before anything is written.
+        folder, same_limits = None, False
+        if resume:
+            folder = stack.enter_context(closing(RunFolder.reopen(Path(resume).expanduser())))
+            env, chosen, same_limits = setup.resumed_run(folder.name, env, flags)
+        else:
+            env, chosen = setup.new_run(env, flags, config_file)
+            if path:
+                refuse_if_taken(path)
+        identity = fingerprint(env)
+        stack.enter_context(seeded_globals(chosen.get("seed", 0)))
+        task = stack.enter_context(closing(setup.open_task(env, chosen)))
+        settings = setup.resolve(task, chosen, resuming=bool(resume))
+        state = _assemble(task, settings, stack)
+        try:
+            _go_on(state, folder, same_limits) if folder else _begin(state)
+        except BadStep as error:
+            raise _at_step(error, state.agent.steps) from None
+
+        check_signals = stack.enter_context(signals.deferred())
+        folder = folder or stack.enter_context(closing(RunFolder.create(path, settings.env, home)))
+        for code in (settings.env, settings.network):
+            if ":" in code:
+                usercode.remember(code)
+        workers = 0 if settings.one_instance else task.workers(settings.n_envs)
+        about = summary(settings, state.validator.goal, identity)
+        run = Run(folder, state, about, workers, check_signals, on_progress)
+        # Overflow shows as a loss that is not finite, which is reported with its step.
+        with closing(run), _one_way_out(run), np.errstate(over="ignore", invalid="ignore"):
+            yield run
+
+
+def _assemble(task: Task, s: Settings, stack: ExitStack) -> State:
+    agent = setup.build_agent(task, s)
+    stack.enter_context(agent.q.engine.training())
+    group = stack.enter_context(closing(task.open(s.n_envs, local=s.one_instance)))
+    episodes = Episodes(group, s.seed, s.frame_stack)
+    player = stack.enter_context(closing(Player(task, agent, episodes, s)))
+    validator = Validator(s, player.goal.value, player.play)
+    return State(s, task.spaces, agent, episodes, player, validator, Metrics(agent))
+
+
+def _begin(state: State) -> None:
+    if state.settings.init_from:
+        warm_start.load(state.agent, state.settings)
+    _seed_globals(state)
+    state.episodes.start()
+    state.agent.act(state.episodes.observations)
+
+
+def _go_on(state: State, folder: RunFolder, same_limits: bool) -> None:
+    if not folder.snapshots.exists():
+        log.warning(f"{folder.name} was stopped before its first save, so it starts from step 0.")
+        return _begin(state)
+    state.load(folder)
+    if result := stored_result(folder.name):
+        ends_alike = same_limits and result.goal == state.validator.goal
+        if reason_to_stop(state) or (ends_alike and result.stopped_by != "time"):
+            log.warning(
+                f"Nothing is left: {folder.name} has finished. "
+                f"To go on, add --steps with more than {state.agent.steps:,}."
+            )
+            raise NothingLeft(result)
+    setup.warn_if_too_short(state.settings, state.agent.steps)
+    _seed_globals(state)
+    state.bring_back_episodes()
+
+
+def _seed_globals(state: State) -> None:
+    """Afresh, so that it does not matter how many copies have drawn from them while opening."""
+    seed_globals(episode_seed(state.settings.seed, Purpose.TRAINING, -1 - state.agent.steps))
+
+
+@contextmanager
+def _one_way_out(run: Run) -> Iterator[None]:
+    """Whatever ends a run early: save it if its state is whole, and raise the true cause."""
+    try:
+        yield
+    except BadStep as error:
+        raise _rescue(run, _at_step(error, run.agent.steps)) from None
+    except (*USER_FAULTS, KeyboardInterrupt) as error:
+        _rescue(run, error)
+        raise
+
+
+def _rescue(run: Run, error: BaseException) -> BaseException:
+    """Save the run if that can be done, and add to the error what was saved and where."""
+    at_once = isinstance(error, Interrupted) and error.at_once
+    try:
+        if run.agent.whole and not at_once and not isinstance(error, Diverged | WriteError):
+            run.save()
+            if isinstance(error, KeyboardInterrupt) and (score := run.sum_up_so_far()):
+                error.add_note(score)
+            error.add_note(f"Saved at step {run.agent.steps:,}.")
+    except (RunError, Interrupted) as failure:
+        error.add_note(f"Not saved. {failure}" if isinstance(failure, RunError) else "Not saved.")
+    if not isinstance(error, Diverged):  # which would only happen again
+        error.add_note(
+            f"Resume with: {command(['train', '--resume', run.folder.name], run.settings)}"
+        )
+    return error
+
+
+def _at_step(error: BadStep, steps: int) -> EnvError:
+    return EnvError(f"At step {steps:,}, {error}.")

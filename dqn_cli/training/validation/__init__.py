@@ -1,0 +1,1 @@
+"""Which policy is best, whether it solves the task, and whether the run has stalled."""

@@ -1,0 +1,93 @@
+"""Play a run's greedy policies, on copies of the environment that are kept for that."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from dqn_cli.agent.agent import Agent
+from dqn_cli.envs.episodes import Episode, Episodes
+from dqn_cli.envs.group import Group
+from dqn_cli.envs.observations import Fields
+from dqn_cli.envs.seeds import Purpose, episode_seed, seeded_globals
+from dqn_cli.envs.task import Task
+from dqn_cli.envs.thresholds import Threshold
+from dqn_cli.errors import InputError
+from dqn_cli.evaluate import play
+from dqn_cli.settings import Settings
+from dqn_cli.storage.checkpoint import About, Checkpoint
+from dqn_cli.training.validation.statistics import FIRST_ROUND
+
+
+class Player:
+    def __init__(self, task: Task, agent: Agent, episodes: Episodes, settings: Settings) -> None:
+        self._agent, self._episodes, self._settings = agent, episodes, settings
+        self._spaces = task.spaces
+        self.check_signals: Callable[[], None] = lambda: None
+        self._current: Checkpoint | None = None
+        self.first_round_seconds = 0.0
+        self._group: Group | None = None
+        if settings.eval_env_args and settings.eval_every != 0:
+            with contextlib.closing(_held_out(task, settings)) as held_out:
+                self._open(held_out)
+        else:
+            self._open(task)
+
+    def current_policy(self) -> Checkpoint:
+        agent = self._agent
+        about = About(self._settings, self._spaces, agent.steps, **agent.q.state())
+        self._current = Checkpoint(agent.learner.policy_weights(), about)
+        return self._current
+
+    def play(
+        self, policy: Checkpoint, purpose: Purpose, numbers: range, deadline: float
+    ) -> list[Episode]:
+        q, s, began = self._agent.q, self._settings, time.monotonic()
+        network, group = self._agent.learner.policy_network, self._group or self._episodes.group
+        seeds = [episode_seed(s.seed, purpose, number) for number in numbers]
+
+        def choose(stacks: Fields) -> list[int]:
+            self.check_signals()
+            return q.greedy(network, stacks)
+
+        with seeded_globals(seeds[0]), contextlib.ExitStack() as stack:
+            if policy is not self._current or policy.about.steps != self._agent.steps:
+                stack.callback(q.engine.load, network, q.engine.weights(network))
+                q.engine.load(network, policy.weights)
+            played = play(choose, group, seeds, s.frame_stack, self.step_cap, deadline)
+        if len(numbers) == FIRST_ROUND:
+            self.first_round_seconds = time.monotonic() - began
+        return played
+
+    def hand_back(self) -> None:
+        """If it was training's only environment that played, take its episode up again."""
+        if self._group is None:
+            if lost := self._episodes.bring_back():
+                self._agent.abandon(lost, self._episodes.observations)
+            self._episodes.send(self._agent.actions)
+
+    def close(self) -> None:
+        if self._group:
+            self._group.close()
+
+    def _open(self, task: Task) -> None:
+        s, self.step_cap, self.goal = self._settings, task.step_cap, task.threshold
+        if s.until_return is not None:
+            self.goal = Threshold(s.until_return, "--until-return")
+        if s.eval_every != 0 and not s.one_instance:
+            # Atari's lanes all step whether they are needed or not.
+            self._group = task.open(FIRST_ROUND if task.atari else task.evaluation_lanes(s.n_envs))
+
+
+def _held_out(task: Task, settings: Settings) -> Task:
+    """The task with the evaluation's own arguments, which may change its step limit too."""
+    arguments = settings.env_args | settings.eval_env_args
+    held_out = Task(task.source.env, replace(settings, env_args=arguments))
+    if not held_out.spaces.matches(task.spaces):
+        held_out.close()
+        raise InputError(
+            "eval_env_args changes the observations or the actions, so the network would not fit. "
+            "Keep the spaces of training."
+        )
+    return held_out

@@ -1,0 +1,212 @@
+"""The one owner of a run's best policy: it picks it, tests it, and says when the run may stop.
+
+Policies compete on validation episodes. The winner is flattered by having been picked, so it is
+measured on new test episodes.
+"""
+
+import math
+import statistics
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from dqn_cli.envs.episodes import Episode
+from dqn_cli.settings import Settings
+from dqn_cli.training.validation import statistics as stats
+from dqn_cli.training.validation.rounds import Candidate, Play, Rounds
+from dqn_cli.training.validation.statistics import FIRST_ROUND, Disasters, Scorecard
+
+VALIDATION_SHARE = 0.3  # steps for each step of training, unless the goal is in sight
+FINAL_SHARE = 0.06  # of training's steps, for the last policy's challenge
+TEST_SHARE = 0.1  # of all the steps so far, unless the verdict needs more
+SHORT_PATIENCE, LONG_PATIENCE = 50_000, 150_000
+TREND_EVALUATIONS, TREND_EPISODES = 24, 512  # the most that are kept to find the trend
+NEVER = 1e18
+
+
+class Verdict(NamedTuple):
+    """The best policy on episodes that had no part in picking it."""
+
+    mean: float | None = None
+    ci95: tuple[float, float] | None = None
+    episodes: int = 0
+    solved: bool | None = None
+    hidden_disasters: int = 0  # those of training, if these episodes were too few to rule them out
+
+
+class Standing(msgspec.Struct, frozen=True):
+    due: float
+    validated_at: int = 0
+    leapt_at: int = 0  # when a policy last beat the best one by far
+    history: list[Scorecard] = []  # the first evaluation, and the recent ones
+    disasters: Disasters = Disasters()
+    goal_was_seen: bool = False
+    passed_test: list[float] | None = None  # the best policy's test returns, if it is solved
+    steps_played: int = 0
+    tests_played: int = 0
+
+
+class Validator:
+    def __init__(self, settings: Settings, goal: float | None, play: Play) -> None:
+        self.goal, self._settings, self._play = goal, settings, play
+        self._stops_at_goal = settings.steps is None or settings.until_return is not None
+        self.standing = Standing(due=next_validation(0, settings))
+        self.best: Candidate | None = None
+        # A stopped run may have found a better policy after the save that we resume from. It
+        # stands aside until the end, so that all goes on as in an unbroken run.
+        self.inherited: Candidate | None = None
+
+    @property
+    def champion(self) -> Candidate | None:
+        """The policy that belongs in the best checkpoint."""
+        return self.inherited or self.best
+
+    @property
+    def solved(self) -> bool:
+        """Whether the run may stop for having reached its goal."""
+        return self._stops_at_goal and self.standing.passed_test is not None
+
+    def witness(self, episodes: list[Episode]) -> None:
+        """Take note of training's episodes, which are many enough to show rare disasters."""
+        disasters = self.standing.disasters.plus([episode.total_reward for episode in episodes])
+        self.standing = replace(self.standing, disasters=disasters)
+
+    def validate(
+        self, policy: Any, steps: int, deadline: float = math.inf, final: bool = False
+    ) -> list[Episode]:
+        """Let a policy challenge the best one, and return its episodes.
+
+        If this raises, or runs out of time when it is not `final`, nothing has changed.
+        """
+        rounds, before = self._rounds(steps, deadline), self.standing
+        budget = max(VALIDATION_SHARE * (steps - before.validated_at), FINAL_SHARE * steps * final)
+        # Past the goal, a run that goes on anyway has no need to prove it again.
+        chasing = not final and (self._stops_at_goal or not before.goal_was_seen)
+        best = self.best and rounds.audit(self.best)
+        new = Candidate(policy, Scorecard(steps))
+        new, episodes = rounds.enter(new, best, budget, self.goal if chasing else None, final)
+        if len(episodes) < FIRST_ROUND:
+            return []
+        cost, passed, tested = rounds.spent - rounds.spent_on_goal, None, []
+        at_goal = chasing and self._is_ample(new)
+        winner = self._winner(rounds, new, best, budget, at_goal)
+        if at_goal and self._stops_at_goal and self._is_ample(winner):
+            tested = self._test(rounds, winner, steps)
+            passed = tested if self._solves(winner.card, tested) else None
+        elif winner is not new:
+            passed = before.passed_test
+        if rounds.out_of_time and not final:
+            return []
+
+        leapt_at = steps if not best or stats.leaps(new.card, best.card) else before.leapt_at
+        self.best = winner
+        self.standing = replace(
+            before,
+            due=next_validation(steps, self._settings, cost, steps - leapt_at),
+            validated_at=steps,
+            leapt_at=leapt_at,
+            history=self._history_with(new.card.first(TREND_EPISODES)),
+            goal_was_seen=before.goal_was_seen or at_goal,
+            passed_test=passed,
+            steps_played=before.steps_played + rounds.spent,
+            tests_played=before.tests_played + len(tested),
+        )
+        if self.inherited and rounds.beats(winner.card, self.inherited.card):
+            self.inherited = None
+        return episodes
+
+    def stalled(self, steps: int) -> bool:
+        """No leap for as long as our patience, and no rising trend in the run's second half."""
+        history, patience, until = (
+            self.standing.history,
+            self._patience(),
+            self._settings.until_return,
+        )
+        if not self.best or steps - self.standing.leapt_at < patience:
+            return False
+        if until is not None and not stats.reaches(self.best.card.returns, until):
+            return False
+        recent = [card for card in history if card.steps >= min(steps / 2, steps - patience)]
+        return stats.is_flat(max(recent, history[-stats.FEWEST_FOR_TREND :], key=len))
+
+    def conclude(self, steps: int, deadline: float = math.inf) -> Verdict:
+        """Settle which policy is the run's result, and measure it."""
+        rounds, own = self._rounds(steps, deadline), self.best
+        if self.inherited:
+            rival, budget = rounds.audit(self.inherited), FINAL_SHARE * steps
+            own = own and rounds.enter(rounds.audit(own), rival, budget, None, final=True)[0]
+            if not own or rounds.pick(own, rival, budget) is not own:
+                verdict = self._verdict(rival, self._test(rounds, rival, steps))
+                if verdict.solved or not self.solved:
+                    return verdict
+            self.inherited = None
+        if not own:
+            return Verdict()
+        return self._verdict(own, self.standing.passed_test or self._test(rounds, own, steps))
+
+    def _winner(
+        self, rounds: Rounds, new: Candidate, best: Candidate | None, budget: float, at_goal: bool
+    ) -> Candidate:
+        if best and at_goal and self._stops_at_goal and self._settings.best_by == "return":
+            # The run is about to end, so only a policy that reaches the goal too may stay.
+            best = rounds.enter(best, None, 0, self.goal, final=False)[0]
+            best = best if self._is_ample(best) else None
+        return rounds.pick(new, best, budget) if best else new
+
+    def _verdict(self, best: Candidate, returns: list[float]) -> Verdict:
+        solved = None if self.goal is None else self._solves(best.card, returns)
+        if len(returns) < FIRST_ROUND:
+            return Verdict(solved=solved)
+        disasters = self.standing.disasters
+        mean, hidden = statistics.fmean(returns), disasters.hidden_cost(returns)
+        margin = stats.student_t(len(returns) - 1) * stats.standard_error(returns)
+        ci95 = mean - margin - hidden, mean + margin
+        return Verdict(mean, ci95, len(returns), solved, disasters.total().count if hidden else 0)
+
+    def _solves(self, card: Scorecard, tested: list[float]) -> bool:
+        """Either the test shows it by itself, or it bears out an ample margin in validation."""
+        if self.goal is None or len(tested) < FIRST_ROUND:
+            return False
+        bar = self.goal + self.standing.disasters.hidden_cost(tested)
+        borne_out = stats.reaches_amply(card.returns, self.goal) and statistics.fmean(tested) >= bar
+        return borne_out or stats.reaches(tested, bar)
+
+    def _is_ample(self, candidate: Candidate) -> bool:
+        return self.goal is not None and stats.reaches_amply(candidate.card.returns, self.goal)
+
+    def _test(self, rounds: Rounds, best: Candidate, steps: int) -> list[float]:
+        budget = TEST_SHARE * (steps + self.standing.steps_played + rounds.spent)
+        return rounds.test(best, self.standing.tests_played, budget, self.goal)
+
+    def _rounds(self, steps: int, deadline: float) -> Rounds:
+        to_rule_out = self.standing.disasters.episodes_to_rule_out()
+        return Rounds(self._play, self._settings.best_by, steps, to_rule_out, deadline)
+
+    def _patience(self) -> int:
+        history, best = self.standing.history, self.best
+        learnt = best and history and stats.leaps(best.card, history[0], spreads=1)
+        usual = SHORT_PATIENCE if learnt and self.goal is None else LONG_PATIENCE
+        return self._settings.patience or usual
+
+    def _history_with(self, card: Scorecard) -> list[Scorecard]:
+        """One more evaluation, less those that no trend will look at."""
+        history = [*self.standing.history, card]
+        since = min(card.steps / 2, card.steps - (self._settings.patience or LONG_PATIENCE))
+        while len(history) > stats.FEWEST_FOR_TREND + 1 and history[1].steps < since:
+            del history[1]
+        if len(history) > TREND_EVALUATIONS:  # thin it out where it is densest
+            inner = range(1, len(history) - 1)
+            del history[min(inner, key=lambda i: history[i + 1].steps - history[i - 1].steps)]
+        return history
+
+
+def next_validation(steps: int, settings: Settings, cost: int = 0, idle: int = 0) -> float:
+    """Unless the user has set the interval, wait until training has earned the last one's cost.
+
+    After `idle` steps with no leap, fewer and longer evaluations tell near equals apart.
+    """
+    if (every := settings.eval_every) is not None:
+        return (steps // every + 1) * every if every else NEVER
+    earned = min(cost / VALIDATION_SHARE, max(steps, 5000))
+    return max(steps, settings.learning_starts) + max(1000, steps / 20, earned, idle / 10)
