@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train install test lint kills bench bench-quick bench-learning test-gpu bench-gpu
+.PHONY: train install test test-lowest lint kills bench bench-quick bench-learning test-gpu bench-gpu
 
 train: install
 	$(BIN)/dqn train --env CartPole-v1
@@ -11,6 +11,9 @@ install: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/python .ci/as_a_user.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -42,7 +45,7 @@ bench-gpu: test-gpu .venv-peers/installed
 # PyPI's torch for Linux brings gigabytes of CUDA, so without an NVIDIA GPU look for a CPU build:
 # first among pip's own sources, then at PyTorch's.
 TORCH := torch==2.13.0
-.venv/torch .venv-peers/torch:
+.venv/torch .venv-lowest/torch .venv-peers/torch:
 	$(PYTHON) -m venv $(@D)
 	@if [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null; then \
 		$(@D)/bin/pip install -q $(TORCH)+cpu 2>/dev/null || \
@@ -57,6 +60,11 @@ TORCH := torch==2.13.0
 .venv/installed-dev: pyproject.toml .venv/torch
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@ .venv/installed
+
+.venv-lowest/installed: pyproject.toml .ci/lowest_pins.py .venv-lowest/torch
+	.venv-lowest/bin/python .ci/lowest_pins.py > .venv-lowest/pins.txt
+	.venv-lowest/bin/pip install -q --no-compile -c .venv-lowest/pins.txt -e '.[all]'
+	touch $@
 
 .venv-peers/installed: benchmarks/peers/requirements.txt .venv-peers/torch
 	.venv-peers/bin/pip install -q -r $<
