@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from dqn_cli import native
 from dqn_cli.engines.architecture import Architecture, Weights
 from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Array, Device, Network
 from dqn_cli.engines.torch_device import TorchDevice
@@ -168,4 +169,4 @@ def _flatten(module: torch.nn.Module) -> Tensor:
 
 def _cpu_has_bfloat16() -> bool:
     """Elsewhere it is emulated, and slower than float32."""
-    return torch.cpu._is_avx512_bf16_supported()
+    return native.cpu_features().get("avx512bf16", False)

@@ -9,6 +9,7 @@ import ctypes
 import functools
 import hashlib
 import logging
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ import llvmlite.binding as llvm
 import msgspec
 import numpy as np
 
+from dqn_cli import processes
+from dqn_cli.errors import RunError
 from dqn_cli.files import cache_folder, write_atomically
 
 log = logging.getLogger(__name__)
@@ -50,12 +53,16 @@ def target_machine() -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=llvm.get_host_cpu_name(), features=_cpu_features(), opt=3, jit=True
+        cpu=llvm.get_host_cpu_name(), features=cpu_features().flatten(), opt=3, jit=True
     )
 
 
-def _cpu_features() -> str:
-    return llvm.get_host_cpu_features().flatten()
+def cpu_features() -> llvm.FeatureMap:
+    """Empty where LLVM cannot list them. The processor's name then implies them."""
+    try:
+        return llvm.get_host_cpu_features()
+    except RuntimeError:
+        return llvm.FeatureMap()
 
 
 @functools.cache
@@ -81,9 +88,8 @@ def _sealed(content: bytes) -> bytes:
 
 
 def _entries() -> dict[str, Entry]:
-    key = hashlib.sha256(
-        f"{llvmlite.__version__} {llvm.get_process_triple()} {_cpu_features()}".encode()
-    )
+    processor = f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()} {cpu_features().flatten()}"
+    key = hashlib.sha256(f"{llvmlite.__version__} {processor}".encode())
     for source in sorted(Path(__file__).parent.glob("*.py")):
         key.update(source.read_bytes())
     path = cache_folder() / f"kernels-{key.hexdigest()[:24]}.bin"
@@ -93,12 +99,26 @@ def _entries() -> dict[str, Entry]:
             return msgspec.msgpack.decode(stored[:-32], type=dict[str, Entry])
 
     log.info("Compiling the kernels for this processor. This happens once.")
-    from dqn_cli.native.build import compile_kernels
-
-    entries = compile_kernels()
+    entries = _compile()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, _sealed(msgspec.msgpack.encode(entries)))
     except OSError as error:
         log.warning("Cannot keep the kernels (%s). Set DQN_CACHE_DIR to a writable folder.", error)
     return entries
+
+
+def _compile() -> dict[str, Entry]:
+    with processes.start("dqn_cli.native.compiler") as compiler:
+        try:
+            answer = pickle.load(compiler.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            answer = f"the compiler died with exit code {compiler.wait()}"
+        finally:
+            compiler.kill()
+    if isinstance(answer, str):
+        raise RunError(
+            f"Cannot compile the kernels with llvmlite {llvmlite.__version__} ({answer}). Install "
+            "dqn-cli again, in a new virtual environment, for a numba that it was tested with."
+        )
+    return answer

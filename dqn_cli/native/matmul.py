@@ -6,17 +6,16 @@ batch of any size.
 
 from typing import Any
 
-import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from dqn_cli.native import SCRATCH
+from dqn_cli.native import SCRATCH, cpu_features
 from dqn_cli.native.language import Floats, compiled, matrix
 
 # A tile of 4 rows by WIDE columns fills about half of the vector registers.
-WIDE = 64 if llvm.get_host_cpu_features().get("avx512f") else 16
+WIDE = 64 if cpu_features().get("avx512f") else 16
 DEPTH = SCRATCH // 64  # rows of a panel, so that it stays in the first-level cache
 
 
