@@ -1,5 +1,9 @@
 """The GPU path: without a GPU on tensors that hold no data, and with one for real."""
 
+import re
+import sys
+from contextlib import closing
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -12,11 +16,13 @@ from dqn_cli import config, engines
 from dqn_cli.agent.agent import Agent
 from dqn_cli.engines import torch_engine
 from dqn_cli.engines.architecture import Architecture
+from dqn_cli.engines.base import Device
 from dqn_cli.engines.torch_device import TorchDevice
 from dqn_cli.envs.actions import Actions
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import Observations
 from dqn_cli.settings import Settings
+from dqn_cli.training import defaults, setup
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 MIXED = gym.spaces.Dict(
@@ -54,6 +60,47 @@ def test_the_loop_on_tensors_learns_what_it_does_on_arrays(preset, monkeypatch):
     half = dqn_cli.train("Taxi-v4", steps=480, **chosen)
     for key, values in load_file(dqn_cli.train(resume=half.run_dir, steps=560).checkpoint).items():
         np.testing.assert_allclose(values, on_arrays[key], atol=2e-4, err_msg=key)
+
+
+class Roomy(Device):
+    """A device with the name and the free memory that it is given, whose arrays take none."""
+
+    def __init__(self, name, free=10**12):
+        self.name, self.free_bytes = name, lambda: free
+
+    def zeros(self, shape, dtype):
+        return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+@pytest.mark.parametrize("free", [10**12, 4 * 10**9, 10**9])
+def test_a_replay_that_mps_cannot_read_is_refused_with_a_size_that_fits(free):
+    with pytest.raises(dqn_cli.InputError) as caught:
+        dqn_cli.ReplayBuffer(10**6, MIXED, device=Roomy("mps", free))
+    size = int(re.search(r"--buffer-size (\d+)", str(caught.value))[1])
+    replay = dqn_cli.ReplayBuffer(size, MIXED, device=Roomy("mps", free))
+    assert min(free, 2**31) / 2 < replay.observations["image"].size < 2**31
+
+
+def test_only_mps_limits_an_array_and_it_counts_elements():
+    pixels, most = gym.spaces.Box(0, 1, (64, 64), np.float32), 2**31 // 64**2 - 1
+    assert dqn_cli.ReplayBuffer(most, pixels, device=Roomy("mps")).capacity == most
+    assert dqn_cli.ReplayBuffer(most + 1, pixels, device=Roomy("cuda")).capacity == most + 1
+    with pytest.raises(dqn_cli.InputError, match=f"--buffer-size {most} "):
+        dqn_cli.ReplayBuffer(most + 1, pixels, device=Roomy("mps"))
+
+
+@pytest.mark.parametrize("shape", [(84, 84, 1), (96, 96, 3), (210, 160, 3)])
+def test_the_default_replay_of_a_mac_fits_mps(shape, monkeypatch):
+    def make():
+        env = gym.make("CartPole-v1")
+        space = gym.spaces.Box(0, 255, shape, np.uint8)
+        return gym.wrappers.TransformObservation(env, lambda _: space.low, space)
+
+    with closing(setup.open_task(make, {})) as task, monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "darwin")
+        size = defaults.for_task(task)["buffer_size"]
+    replay = dqn_cli.ReplayBuffer(size, task.spaces.fields, device=Roomy("mps"))
+    assert 0.95 * 2**31 < replay.observations["image0"].size < 2**31
 
 
 @pytest.mark.gpu

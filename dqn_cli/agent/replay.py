@@ -24,6 +24,7 @@ STEP_COLUMNS = {"back": "i2", "action": "i4", "reward": "f4", "terminated": "?",
 STEP_BYTES = 14
 ALWAYS_FITS = 200_000_000  # bytes
 MAX_ENVS = 4096  # links are 16 bits
+MPS_ELEMENTS = 2**31 - 1  # from a larger array, MPS reads zeros without complaint
 
 
 class Batch(NamedTuple):
@@ -40,6 +41,10 @@ def slot_bytes(fields: Mapping[str, Any]) -> int:
     return STEP_BYTES + sum(
         math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in fields.values()
     )
+
+
+def slots_on_mps(fields: Mapping[str, Any]) -> int:
+    return MPS_ELEMENTS // max(1, *(math.prod(f.shape) for f in fields.values()))
 
 
 class ReplayBuffer:
@@ -256,11 +261,18 @@ class ReplayBuffer:
     def _refuse_if_too_large(self) -> None:
         per_slot = slot_bytes(self._fields)
         needed = self.capacity * per_slot
+        most = slots_on_mps(self._fields) if self.device.name.startswith("mps") else self.capacity
         if needed > ALWAYS_FITS and needed > (free := 0.9 * self.device.free_bytes()):
+            fits = min(most, int(float(f"{0.8 * free / per_slot:.2g}")))
             raise InputError(
                 f"A replay of {self.capacity:,} observations needs {needed / 1e9:,.1f} GB, and "
                 f"{self.device.name} has {free / 1e9:,.1f} GB to spare. "
-                f"Use --buffer-size {int(float(f'{0.8 * free / per_slot:.2g}'))} or less."
+                f"Use --buffer-size {fits} or less."
+            )
+        if self.capacity > most:
+            raise InputError(
+                f"A replay of {self.capacity:,} observations is a larger array than mps can read. "
+                f"Use --buffer-size {most} or less, or --device cpu."
             )
 
 

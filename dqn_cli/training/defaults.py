@@ -1,8 +1,9 @@
 """Defaults that depend on the kind of observation. A preset overrides those that it names."""
 
+import sys
 from typing import Any
 
-from dqn_cli.agent.replay import slot_bytes
+from dqn_cli.agent.replay import slot_bytes, slots_on_mps
 from dqn_cli.envs.task import Task
 from dqn_cli.settings import Settings
 
@@ -52,5 +53,7 @@ def for_task(task: Task) -> dict[str, Any]:
     if rows // 4 > defaults.get("average_steps", Settings().average_steps):
         defaults["average_steps"] = rows // 4  # each averaging passes over the whole table
     fits = REPLAY_BYTES // slot_bytes(task.spaces.fields)
+    if sys.platform == "darwin":  # on any device, since a resumed run may move to MPS
+        fits = min(fits, slots_on_mps(task.spaces.fields))
     defaults["buffer_size"] = min(defaults.get("buffer_size", Settings().buffer_size), fits)
     return defaults
