@@ -127,7 +127,9 @@ def test_runs_come_home_from_both_nodes_although_a_worker_dies(cluster):
     with crawling_sweep(cluster, env, seeds=2) as (process, workers):
         assert len({worker.ppid() for worker in workers}) == 2  # a raylet each
         assert_only_loopback(cluster.pid, process.pid)
-        first_rows = {path: path.read_text().split()[1] for path in Path().glob("s/*/metrics.csv")}
+        logs = [Path(f"s/seed-{seed}/metrics.csv") for seed in range(2)]
+        wait_for(lambda: all(log.read_text().split()[1:] for log in logs), process)
+        first_rows = {path: path.read_text().split()[1] for path in logs}
         for doomed in [workers[0], *workers[0].children()]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 doomed.kill()
@@ -159,7 +161,8 @@ def test_a_sweep_stopped_on_the_cluster_can_be_finished_here(cluster):
     assert_same_weights("s/seed-0", alone(env, 0))
 
 
-def test_a_node_gets_the_users_module_and_starting_weights():
+def test_a_node_gets_the_users_module_and_starting_weights(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
     Path("mine.py").write_text(
         "import gymnasium as gym\n"
         "gym.register('Mine-v0', 'gymnasium.envs.classic_control:CartPoleEnv')\n"
@@ -170,7 +173,7 @@ def test_a_node_gets_the_users_module_and_starting_weights():
     Path("mine.py").unlink()
     Path(start).rename("moved")
     node, events = NodeRun(), []
-    node.start(dqn_cli.__version__, job, parcel)
+    node.start(dqn_cli.__version__, job, parcel, gpu=False)
     while not events or not isinstance(events[-1], Ended):
         events, saved = node.poll(stop=False)
     assert events[-1].error is None

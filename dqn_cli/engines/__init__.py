@@ -23,9 +23,7 @@ def choose(architecture: Architecture, settings: Settings) -> Settings:
         raise InputError(
             f"The compiled engine cannot run {need or 'on ' + device}. Use --engine torch."
         )
-    product_size = architecture.size - architecture.table_rows * architecture.widths[0]
-    heavy = architecture.images or product_size * settings.batch_size > WORTH_A_GPU
-    if device == "auto" and (engine == "compiled" or not (heavy or architecture.factory)):
+    if device == "auto" and (engine == "compiled" or not worth_a_gpu(architecture, settings)):
         device = "cpu"
     if device != "cpu":
         from dqn_cli.engines.torch_device import available_devices
@@ -39,6 +37,12 @@ def choose(architecture: Architecture, settings: Settings) -> Settings:
         engine = "torch" if need or device != "cpu" else "compiled"
     threads = settings.threads or (min(cores(), 8) if architecture.images else 1)
     return replace(settings, engine=engine, device=device, threads=threads)
+
+
+def worth_a_gpu(architecture: Architecture, settings: Settings) -> bool:
+    product_size = architecture.size - architecture.table_rows * architecture.widths[0]
+    heavy = architecture.images or product_size * settings.batch_size > WORTH_A_GPU
+    return bool(heavy or architecture.factory)
 
 
 def build(architecture: Architecture, settings: Settings) -> Engine:

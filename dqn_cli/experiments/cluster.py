@@ -8,12 +8,17 @@ import time
 from typing import Any
 from urllib.parse import urlsplit
 
-from dqn_cli import __version__
-from dqn_cli.errors import InputError, import_extra
+from dqn_cli import __version__, config, engines
+from dqn_cli.engines.architecture import Architecture
+from dqn_cli.errors import InputError, RunError, import_extra
 from dqn_cli.experiments import transfer
 from dqn_cli.experiments.jobs import Ended, Event, Job, Warned
 from dqn_cli.experiments.local import WAIT_SECONDS
 from dqn_cli.experiments.node import NodeRun
+from dqn_cli.experiments.preflight import WITHOUT_GPU
+from dqn_cli.storage.run_folder import CONFIG
+from dqn_cli.storage.snapshot import STATE
+from dqn_cli.training import setup
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +40,7 @@ class RayPool:
         self._size, self._stopping = size, False
         self._calls: dict[Any, _Placed] = {}  # by the one call that each actor is answering
         self._ended: list[Event] = []
+        self._gpu_by_point: dict[str, bool] = {}  # asked once for all the seeds of a point
         self._cpus, self._counted = 0, -float("inf")
         self._connected_here = not ray.is_initialized()
         if self._connected_here:
@@ -53,15 +59,15 @@ class RayPool:
         return self._size or max(1, self._cpus)
 
     def start(self, job: Job, attempt: int = 1) -> None:
-        needs = {
-            "CPU": max(job.settings["threads"], job.settings["workers"]),
-            "GPU": int(job.settings.get("device") == "cuda"),
-        }
-        nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
-        if not any(all(node.get(kind, 0) >= needs[kind] for kind in needs) for node in nodes):
-            log.warning("Waiting for a node with %(CPU)d CPU and %(GPU)d GPU to join.", needs)
-        actor = self._actors.options(num_cpus=needs["CPU"], num_gpus=needs["GPU"]).remote()
-        call = actor.start.remote(__version__, job, transfer.pack(job))
+        cpus = max(job.settings["threads"], job.settings["workers"])
+        alive = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+        nodes = [node for node in alive if node.get("CPU", 0) >= cpus]
+        on_offer = any(node.get("GPU", 0) >= 1 for node in nodes)
+        gpu = job.settings.get("device") == "cuda" or (on_offer and self._would_use_gpu(job))
+        if not (on_offer if gpu else nodes):
+            log.warning(f"Waiting for a node with {cpus} CPU and {gpu:d} GPU to join.")
+        actor = self._actors.options(num_cpus=cpus, num_gpus=int(gpu)).remote()
+        call = actor.start.remote(__version__, job, transfer.pack(job), gpu)
         self._calls[call] = _Placed(job, actor, attempt)
 
     def events(self) -> list[Event]:
@@ -90,6 +96,17 @@ class RayPool:
         if self._connected_here:
             self._ray.shutdown()
 
+    def _would_use_gpu(self, job: Job) -> bool:
+        try:
+            if (job.folder / STATE).exists():  # a resumed run keeps its device
+                return config.read_file(job.folder / CONFIG).get("device") in ("cuda", "mps")
+            point = repr(job.settings | {"seed": None})
+            if point not in self._gpu_by_point:
+                self._gpu_by_point[point] = _picks_gpu(job)
+            return self._gpu_by_point[point]
+        except (InputError, RunError):  # the run itself will report it
+            return False
+
     def _take(
         self, placed: _Placed, events: list[Event], saved: transfer.Saved | None
     ) -> list[Event]:
@@ -114,6 +131,15 @@ class RayPool:
             return Ended(name, f"Its Ray worker failed: {error}")
         self.start(placed.job, placed.attempt + 1)
         return Warned(f"The Ray worker of {name} died. The run goes on from its last save.")
+
+
+def _picks_gpu(job: Job) -> bool:
+    env, chosen = setup.new_run(job.factory or job.settings["env"], job.settings, None)
+    if (device := chosen.get("device", "auto")) != "auto" or chosen.get("engine") == "compiled":
+        return device == "mps"  # Ray counts a Mac's as a GPU
+    with contextlib.closing(setup.open_task(env, chosen)) as task:
+        settings = setup.resolve(task, chosen | WITHOUT_GPU)
+        return engines.worth_a_gpu(Architecture.of(task.spaces, settings), settings)
 
 
 def _refuse_if_silent(address: str) -> None:

@@ -1,5 +1,7 @@
 """One job on a node of a cluster, trained in a scratch folder."""
 
+import dataclasses
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -15,11 +17,16 @@ Answer = tuple[list[Event], transfer.Saved | None]
 
 
 class NodeRun:
-    def start(self, version: str, job: Job, parcel: transfer.Parcel) -> Answer:
+    def start(self, version: str, job: Job, parcel: transfer.Parcel, gpu: bool) -> Answer:
+        """`gpu` tells whether one is reserved, in which case Ray shows us that one alone."""
         if version != __version__:
             return [Ended(job.name, f"The node has dqn {__version__}. Install {version}.")], None
         self._scratch = tempfile.TemporaryDirectory(prefix="dqn-")
         job, cwd = transfer.unpack(job, parcel, Path(self._scratch.name))
+        if not gpu:  # Ray may leave those of other runs in sight
+            os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+            if job.settings.get("device", "auto") == "auto":  # nothing hides a Mac's
+                job = dataclasses.replace(job, settings=job.settings | {"device": "cpu"})
         self._changes = transfer.Changes(job.folder)
         self._pool = LocalPool(1, cwd)
         self._pool.start(job)
