@@ -1,13 +1,18 @@
 """Stored files stand alone, and one that is damaged or foreign is refused by name."""
 
-import contextlib
+import copy
+import functools
+import itertools
 import json
+import operator
 import os
 import pickle
+import re
 import shutil
 import stat
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -22,6 +27,7 @@ from dqn_cli.storage import checkpoint, tensor_file
 
 fuzz = settings(max_examples=80, suppress_health_check=list(HealthCheck))
 STATE = np.array([0.1, -0.2, 0.05, 0.3])
+WRONG = [None, -1, 0, 10**9, 10**30, 0.5, "x", [], {}]
 OWN_ENV = """
 import gymnasium as gym
 open("imported", "w").close()
@@ -125,53 +131,95 @@ def test_a_network_that_a_checkpoint_names_is_not_imported(original):
     assert not Path("imported").exists()
 
 
+def kind_of(file):
+    return file.stem.partition("-")[0] if file.parent.name == "resume" else "checkpoint"
+
+
+def slack(content):
+    """The bytes that say nothing of the contents: the version, the checksum's name, the padding."""
+    header = content[: 8 + int.from_bytes(content[:8], "little")]
+    found = re.finditer(rb'(?<="version":")\d+|(?<=")crc32c(?=")| +\Z', header)
+    return {place for match in found for place in range(*match.span())}
+
+
 @fuzz
 @given(st.data())
-def test_a_changed_byte_is_refused_or_harmless(original, data):
-    run = copy_of(original)
-    file = data.draw(st.sampled_from(sorted(run.rglob("*.safetensors"))))
+def test_a_changed_byte_is_refused(original, data):
+    file = data.draw(st.sampled_from(sorted(copy_of(original).rglob("*.safetensors"))))
+    arrays, _ = tensor_file.load(file, kind_of(file))
+    np.testing.assert_equal(arrays, safetensors.numpy.load_file(file))
     content = bytearray(file.read_bytes())
-    content[data.draw(st.integers(0, len(content) - 1))] ^= data.draw(st.integers(1, 255))
+    free = slack(content)
+    place = data.draw(st.integers(0, len(content) - 1).filter(lambda place: place not in free))
+    content[place] ^= data.draw(st.integers(1, 255))
     file.write_bytes(content)
-    kind = "checkpoint" if file.parent == run else file.stem.partition("-")[0]
-    with contextlib.suppress(InputError):
-        found = tensor_file.load(file, kind)
-        np.testing.assert_equal(found, tensor_file.load(original / file.relative_to(run), kind))
+    with pytest.raises(InputError, match=file.name):
+        tensor_file.load(file, kind_of(file))
 
 
-def places(value):
-    """Every (container, key) in nested dicts and lists."""
+def test_a_file_without_a_checksum_is_read_as_it_is(original):
+    file = original / "best.safetensors"
+    Path("file").write_bytes(file.read_bytes().replace(b'"crc32c"', b'"unused"'))
+    np.testing.assert_equal(*(tensor_file.load(f, "checkpoint") for f in (Path("file"), file)))
+
+
+def paths(value):
+    """The keys that lead to each thing in nested dicts and lists."""
     if isinstance(value, dict | list):
-        for key in list(value) if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from places(value[key])
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield (key,)
+            yield from ((key, *rest) for rest in paths(value[key]))
+
+
+def holder(value, path):
+    return functools.reduce(operator.getitem, path[:-1], value)
+
+
+def is_about(description):
+    try:
+        msgspec.convert(description, checkpoint.About)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@settings(fuzz, max_examples=120)
-@given(st.data())
-def test_a_checkpoint_with_a_wrong_description_is_refused_or_acts(original, data):
+def test_a_wrong_description_is_refused_unless_it_is_valid_and_of_the_same_network(original):
     arrays, about = tensor_file.load(original / "best.safetensors", "checkpoint")
-    spots = list(places(about))
-    container, key = spots[data.draw(st.integers(0, len(spots) - 1))]
-    container[key] = data.draw(st.sampled_from([None, -1, 0, 10**9, 10**30, 0.5, "x", [], {}]))
-    tensor_file.save(Path("file"), "checkpoint", arrays, about)
-    with contextlib.suppress(InputError):
-        assert dqn_cli.load("file").q_values(STATE).ndim == 1
+    right = dqn_cli.load(original).q_values(STATE)
+    shaping = {"settings", "network", "hidden", "frame_stack", "leaves", "shape", "choices"}
+    for path, value in itertools.product(paths(about), WRONG):
+        changed = copy.deepcopy(about)
+        holder(changed, path)[path[-1]] = value
+        tensor_file.save(Path("file"), "checkpoint", arrays, changed)
+        try:
+            found = dqn_cli.load("file").q_values(STATE)
+        except InputError:
+            found = None
+        # Which numbers the actions stand for is not the network's concern, nor is their shape.
+        of_actions = path[:2] == ("spaces", "actions") and (path[2:] == ("shape",) or len(path) > 4)
+        name = next(key for key in reversed(path) if isinstance(key, str))
+        if not is_about(changed) or (name in shaping and not of_actions):
+            assert found is None, (path, value)
+        else:
+            assert found is not None, (path, value)
+            np.testing.assert_allclose(found, right * (changed["unit"] / about["unit"]), rtol=1e-5)
 
 
-@settings(fuzz, max_examples=30)
-@given(st.data())
-def test_a_state_that_lacks_a_part_is_refused_or_resumes(original, data):
+def test_a_state_resumes_only_with_all_its_parts(original):
     file = copy_of(original) / "resume/state.safetensors"
-    arrays, about = tensor_file.load(file, "state")
-    parts = about["state"]
-    owners = [about, parts, arrays, parts["agent"], parts["episodes"], parts["agent"]["learner"]]
-    owner = owners[data.draw(st.integers(0, len(owners) - 1))]
-    del owner[data.draw(st.sampled_from(sorted(owner)))]
-    tensor_file.save(file, "state", arrays, about)
-    with contextlib.suppress(InputError):
-        assert dqn_cli.train(resume="run", steps=420).steps == 420
+    whole = tensor_file.load(file, "state")
+    arrays, about, parts = (0,), (1,), (1, "state")
+    agent = (*parts, "agent")
+    owners = {arrays, about, parts, agent, (*agent, "learner"), (*parts, "episodes")}
+    for path in (path for path in paths(list(whole)) if path[:-1] in owners):
+        lacking = copy.deepcopy(whole)
+        del holder(lacking, path)[path[-1]]
+        tensor_file.save(file, "state", *lacking)
+        with pytest.raises(InputError, match="damaged"):
+            dqn_cli.train(resume="run", steps=420)
+    tensor_file.save(file, "state", *whole)
+    assert dqn_cli.train(resume="run", steps=420).steps == 420
 
 
 @pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 200)])
