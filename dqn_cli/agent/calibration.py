@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dqn_cli.agent.heads import Categorical
+from dqn_cli.agent.heads import Categorical, log_softmax
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay import ReplayBuffer
 from dqn_cli.engines.base import NETWORKS
@@ -14,6 +14,7 @@ GROWTH = 1.25  # calibrate again when the run has grown by this factor
 OBSERVATIONS, NUMBERS, RETURNS = 4096, 1_000_000, 512  # the most that a sample holds
 REWARDS_PER_UNIT, UNITS_PER_RETURN = 3, 5
 UNIT_TOLERANCE = 4
+LOGITS, FIT_STEPS = 2048, 100  # of the fit to a wider support
 
 
 def standardisation(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,6 +42,27 @@ def return_range(rewards: np.ndarray, returns: np.ndarray) -> tuple[float, float
     """Bounds for most returns and all rewards."""
     low, high = np.quantile(returns, [0.02, 0.98])
     return float(min(low, rewards.min(), 0)), float(max(high, rewards.max(), 0))
+
+
+def logit_map(
+    logits: np.ndarray, old: np.ndarray, new: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit `logits @ mix + offset` to say on the `new` atoms what `logits` say on the `old`.
+
+    Adding probabilities is not linear in logits, so this is a multinomial regression. Each new
+    atom starts as the nearest old one, or unlikely if it lies outside; the steps are Böhning's.
+    """
+    shares = (1 - abs(old[:, None] - new) / (new[1] - new[0])).clip(0)
+    logits = log_softmax(np, logits.astype(np.float64))
+    wanted = np.exp(logits) @ shares
+    inputs = np.c_[logits - logits.mean(axis=1, keepdims=True), np.ones(len(logits))]
+    solver = np.linalg.solve(inputs.T @ inputs + np.eye(inputs.shape[1]), inputs.T)
+    distances = abs(old[:, None] - new)
+    outside = distances.min(axis=0) > old[1] - old[0]
+    fit = np.vstack([np.eye(len(old))[:, distances.argmin(axis=0)], -3.0 * outside])
+    for _ in range(FIT_STEPS):
+        fit += 2 * solver @ (wanted - np.exp(log_softmax(np, inputs @ fit)))
+    return fit[:-1] - fit[:-1].mean(axis=0), fit[-1]
 
 
 class Calibration:
@@ -126,19 +148,29 @@ class Calibration:
             1.25 * low if low < old_low else old_low, 1.25 * high if high > old_high else old_high
         )
         if self.rewarded:
-            # Each new atom starts as the nearest old one, and is unlikely if it lies outside.
-            atoms = self._settings.atoms
-            position = (
-                (np.linspace(*head.bounds, atoms) - old_low) / (old_high - old_low) * (atoms - 1)
+            old, new = (
+                np.linspace(*ends, self._settings.atoms)
+                for ends in ((old_low, old_high), head.bounds)
             )
-            nearest = position.round().clip(0, atoms - 1).astype(int)
-            penalty = np.where(abs(position - nearest) > 1, 3, 0).astype(np.float32)
+            mix, offset = logit_map(self._logits(), old, new)
 
             def remap(name: str, values: np.ndarray) -> np.ndarray:
-                moved = values.reshape(-1, atoms, *values.shape[1:])[:, nearest]
-                return (moved - penalty if name == "bias" else moved).reshape(values.shape)
+                if name.endswith("sigma") or not values.size:
+                    return values
+                moved = mix.T @ values.reshape(len(values) // len(old), len(old), -1)
+                moved += offset[:, None] if name == "bias" else 0
+                return moved.reshape(values.shape).astype(np.float32)
 
             self._edit_last_layer(remap)
+
+    def _logits(self) -> np.ndarray:
+        """[rows, atoms]: a sample of what the networks predict for the replay."""
+        engine, replay = self._q.engine, self._replay
+        drawn = replay.long_windows(RETURNS, 1)
+        seen = replay.gather({k: engine.device.put(v) for k, v in drawn.items()}).observations
+        outputs = [engine.device.get(engine.predict(network, seen)) for network in NETWORKS]
+        rows = np.concatenate(outputs).reshape(-1, self._settings.atoms)
+        return rows[np.random.default_rng(replay.written).integers(len(rows), size=LOGITS)]
 
     def _edit_last_layer(self, edit: Any) -> None:
         engine = self._q.engine
