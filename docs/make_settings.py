@@ -28,8 +28,9 @@ a preset given beside it changes nothing, which the run warns of.
 
 - Counts and intervals are in environment steps, summed over all environments.
 - `1e5` and `100_000` are numbers, and `none` unsets a setting. Quotes keep an environment's
-  argument as text: `--env-arg 'mode="off"'`. Keys inside `env_args` are always text.
-- An unknown key, a repeated key or a value out of range is refused by name.
+  argument as text: `--env-arg 'mode="off"'`. So do they for a key of a dict: in `{0: 1.5}` it is a number.
+- An unknown key, a repeated key or a value out of range is refused by name. So is a count such as
+  `100.000`, which is a hundred to some and a hundred thousand to others.
 """
 KINDS = """\
 ## Defaults by kind of observation

@@ -43,7 +43,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "A published algorithm in place of our recipe: dqn, double, dueling, prioritized, c51, "
         "qr, munchausen or rainbow.")] = None
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1), about(MAIN,
-        "The same seed gives the same run.")] = 0
+        "The same seed gives the same run, for the same --threads.")] = 0
 
     env_args: Annotated[dict[str, Any], about(ENV,
         "A keyword argument for the environment. Repeat for more.")] = {}

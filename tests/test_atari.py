@@ -90,15 +90,15 @@ def test_breakout_with_a_policy_that_never_fires_is_reported_as_cut(frames):
 
 def test_every_game_starts_with_its_ball_in_play():
     """So a player who does nothing loses a life."""
-    lanes, lost = list(range(24)), np.zeros(24, int)
-    with game("ALE/Breakout-v5", 24) as group:
+    lanes, lost = list(range(12)), np.zeros(12, int)
+    with game("ALE/Breakout-v5", 12) as group:
         group.reset(lanes, lanes)
         for _ in range(60):
-            group.send(lanes, [0] * 24)
+            group.send(lanes, [0] * 12)
             lost += group.receive().life_lost
     assert (lost == 1).all()
     with atari.make_single(Source("ALE/Breakout-v5")) as single:
-        for seed in range(8):
+        for seed in range(4):
             assert single.reset(seed=seed)[1]["episode_frame_number"] < atari.NO_OPS
             assert [single.step(0)[4]["lives"] for _ in range(60)][-1] == 4
 

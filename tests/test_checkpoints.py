@@ -52,7 +52,7 @@ def test_a_checkpoint_is_plain_safetensors_with_a_versioned_header(original):
     with safetensors.safe_open(original / "best.safetensors", "np") as file:
         header = file.metadata()
         assert file.get_tensor("layers.0.weight").shape == (16, 8)
-    assert (header["format"], header["version"]) == ("dqn-checkpoint", "1")
+    assert (header["format"], header["version"]) == ("dqn-checkpoint", "2")
     assert json.loads(header["about"])["settings"]["env"] == "CartPole-v1"
 
 
@@ -93,7 +93,7 @@ def test_foreign_files_are_refused_by_name_and_nothing_in_them_runs(original):
         "cut off": whole[:-10],
         "cut off, damaged or not": b"",
         "do not match its checksum": whole[:-4] + b"1234",
-        "version 2, newer": whole.replace(b'"version":"1"', b'"version":"2"'),
+        "version 3, newer": whole.replace(b'"version":"2"', b'"version":"3"'),
         "not a dqn checkpoint": safetensors.numpy.save({"x": np.zeros(1)}),
     }
     for message, content in files.items():

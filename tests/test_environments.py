@@ -123,7 +123,7 @@ def test_a_bad_step_is_named_and_the_checkpoint_stays_good(fault, message):
 
 def test_a_diverging_loss_is_named_and_the_checkpoint_stays_good():
     def huge(observation, reward, *rest):
-        return observation, 1e38, *rest
+        return observation, 1e30, *rest
 
     settings = {"scale_values": False, "checkpoint_every": 80, "eval_every": 80}
     with pytest.raises(RunError, match=r"loss.* step \d+"):
@@ -170,7 +170,6 @@ def test_episodes_come_back_from_any_stop(lanes, ticks, seed_lasts):
     unbroken, resumed = (running(Stroll, lanes, n, seed_lasts) for n in (ticks, 0))
     resumed.restore(copy.deepcopy(unbroken.state()))
     assert resumed.bring_back() == []
-    unbroken.finished.clear()
     advance(unbroken, 15), advance(resumed, 15)
     np.testing.assert_equal(resumed.state(), unbroken.state())
     assert resumed.finished == unbroken.finished

@@ -50,7 +50,7 @@ def test_short_and_long_episodes_give_the_same_mean_with_1_and_8_environments():
         dqn_cli.evaluate(run.checkpoint, Stroll, episodes=20, n_envs=n) for n in (1, 8)
     )
     assert alone == together
-    seeds = [episode_seed(0, Purpose.TEST, number) for number in range(20)]
+    seeds = [episode_seed(0, Purpose.EVALUATION, number) for number in range(20)]
     lengths = [length for _, length, _ in one_by_one(Stroll([2, 200]), seeds, 200)]
     assert 2 < alone.mean_length == np.mean(lengths) < 200
 

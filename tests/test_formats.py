@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from run_helpers import untimed
 
 import dqn_cli
 from dqn_cli.settings import Settings
@@ -56,7 +57,7 @@ def test_the_curve_of_a_stored_run_is_kept_even_if_its_table_is_damaged(run, dam
     if damaged:
         (run / "metrics.csv").write_text("step;seconds\n1;2\n")
     dqn_cli.train(resume=run, steps=3500)
-    assert read_rows(run)[: len(rows)] == [pytest.approx(row, rel=1e-3, abs=1e-5) for row in rows]
+    assert untimed(read_rows(run))[: len(rows)] == [*map(pytest.approx, untimed(rows))]
 
 
 def test_a_stored_run_that_has_finished_keeps_its_result_and_is_compared(run):

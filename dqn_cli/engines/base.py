@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from dqn_cli import machine
 from dqn_cli.engines.architecture import Architecture, Weights
 from dqn_cli.envs.observations import Fields
 
@@ -46,9 +47,7 @@ class Device:
         return sums.astype(values.dtype).reshape(rows, width)
 
     def free_bytes(self) -> int:
-        import psutil
-
-        return psutil.virtual_memory().available
+        return machine.free_bytes()
 
     def compile(self, function: Callable[[Fields], Any]) -> Callable[[Fields], Any]:
         """Turn a function of arrays on the device into one of host arrays."""

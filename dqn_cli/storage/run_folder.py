@@ -75,7 +75,7 @@ class RunFolder:
 
     @property
     def path(self) -> Path:
-        if not self._is_at(self._path):
+        if not (self._marker.closed or self._is_at(self._path)):
             self._follow()
         return self._path
 

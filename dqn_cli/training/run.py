@@ -202,7 +202,7 @@ class Run:
             updates=self.agent.learner.updates,
             target_syncs=self.agent.learner.syncs,
             seconds=seconds,
-            steps_per_second=steps / seconds,
+            steps_per_second=steps / max(seconds, 1e-6),
             solved=verdict.solved,
             goal=self._validator.goal,
             best_return=verdict.mean,
