@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from dqn_cli import config
-from dqn_cli.settings import Settings
-from dqn_cli.training import defaults
+from dqn_cli.settings import Settings, defaults, loading
 
 INTRODUCTION = """\
-<!-- Written by docs/make_settings.py from dqn_cli/settings.py. Edit those, not this page. -->
+<!-- Written by docs/make_settings.py from dqn_cli/settings/. Edit those, not this page. -->
 # Settings
 
 Every setting is a flag, a key in a YAML file and a keyword of `dqn_cli.train`:
@@ -28,7 +26,7 @@ a preset given beside it changes nothing, which the run warns of.
 
 - Counts and intervals are in environment steps, summed over all environments.
 - `1e5` and `100_000` are numbers, and `none` unsets a setting. Quotes keep an environment's
-  argument as text: `--env-arg 'mode="off"'`. So do they for a key of a dict: in `{0: 1.5}` it is a number.
+  argument as text: `--env-arg 'mode="off"'`. The key in `{0: 1.5}` is a number too.
 - An unknown key, a repeated key or a value out of range is refused by name. So is a count such as
   `100.000`, which is a hundred to some and a hundred thousand to others.
 """
@@ -57,13 +55,13 @@ def table(header: list[str], rows: Iterable[list[str]]) -> str:
 
 def groups() -> list[str]:
     parts = []
-    for title, names in itertools.groupby(config.FIELDS, lambda name: config.about(name).title):
+    for title, names in itertools.groupby(loading.FIELDS, lambda name: loading.about(name).title):
         rows = [
             [
                 f"`{name}`",
                 shown(getattr(Settings(), name)),
-                config.about(name).description,
-                config.describe_type(name),
+                loading.about(name).description,
+                loading.describe_type(name),
             ]
             for name in names
         ]
@@ -80,7 +78,7 @@ def kinds() -> list[str]:
     }
     rows = [
         [f"`{name}`", *(shown(own[name]) if name in own else "" for own in columns.values())]
-        for name in config.FIELDS
+        for name in loading.FIELDS
         if any(name in own for own in columns.values())
     ]
     limits = (
@@ -92,8 +90,8 @@ def kinds() -> list[str]:
 
 def presets() -> list[str]:
     rows = []
-    for name, file in config.presets().items():
-        own = config.read_file(file)
+    for name, file in loading.presets().items():
+        own = loading.read_file(file)
         base = f"`{own.pop('preset')}`" if "preset" in own else "the defaults"
         rows.append([f"`{name}`", base, ", ".join(f"`{k}: {shown(v)}`" for k, v in own.items())])
     rows.sort(key=lambda row: (row[1] != "the defaults", row[0]))

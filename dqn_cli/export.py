@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn_cli.agent.heads import Categorical, make_head
+from dqn_cli.agent.heads import make_head
 from dqn_cli.engines.torch_device import TorchDevice
 from dqn_cli.engines.torch_network import QNetwork
 from dqn_cli.envs.observations import Leaf
 from dqn_cli.errors import InputError, RunError, import_extra
 from dqn_cli.files import replacing
-from dqn_cli.policy import Policy, load
+from dqn_cli.inference.policy import Policy, load
 from dqn_cli.storage.checkpoint import find
 
 OUTPUT = "q_values"
@@ -43,42 +43,33 @@ class Exported:
 
 
 class RawNetwork(nn.Module):
-    """The Q-network behind `Observations.encode`, which is done again here in torch."""
+    """What an actor does with raw observations, as one torch module."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.unit, self.observations = policy.q.unit, policy.spaces.observations
+        self.layout, engine = policy.spaces.observations, policy.q.engine
         self.head = make_head(policy.settings, TorchDevice("cpu"))
-        if isinstance(self.head, Categorical):
-            self.head.place(*policy.q.state()["support"])
-        self.network = QNetwork(policy.q.engine.architecture)
-        weights = policy.q.engine.weights("online")
+        self.head.restore(policy.q.head.state())
+        self.network = QNetwork(engine.architecture)
+        weights = engine.weights("online")
         self.network.load_state_dict({name: torch.from_numpy(w) for name, w in weights.items()})
-        self.categories = [torch.from_numpy(column) for column in self.observations.categories]
 
     def forward(self, *arrays: Tensor) -> Tensor:
-        given = dict(zip(self.observations.leaves, arrays, strict=True))
-        fields = {
-            name: torch.cat([self._arrange(leaf, given[leaf]) for leaf in leaves], dim=2)
-            for name, leaves in self.observations.members.items()
-        }
-        if "indices" in fields:
-            starts, sizes, first_rows = self.categories
-            indices = fields["indices"] - starts
-            # A value outside its space must fail at run time, and not read another's row.
-            inside = (indices >= 0) & (indices < sizes)
-            fields["indices"] = torch.where(inside, indices + first_rows, len(self.network.table))
-        return self.head.values(self.head.beliefs(self.network(fields))) * self.unit
+        given = dict(zip(self.layout.leaves, arrays, strict=True))
 
-    def _arrange(self, leaf: Leaf, values: Tensor) -> Tensor:
-        """[batch, frames, ...], in the layout of the leaf's field."""
-        if self.network.architecture.frame_stack == 1:
-            values = values.unsqueeze(1)
-        values = values if leaf.kind == "indices" else values.float()
-        if leaf.kind != "image":
-            return values.unsqueeze(-1).flatten(2)
-        height = 2 + (leaf.height_axis or 0)
-        return values.movedim((height, height + 1), (2, 3)).unsqueeze(-1).flatten(4)
+        def frames_as_rows(leaf: Leaf) -> Tensor:
+            rows = given[leaf].reshape(-1, *leaf.shape)
+            return rows if leaf.kind == "indices" else rows.float()
+
+        fields = self.layout.arrange(torch, frames_as_rows)
+        if (rows := fields.get("indices")) is not None:
+            # A value outside its space must fail at run time, and not read another's row.
+            _, sizes, first_rows = map(torch.from_numpy, self.layout.categories)
+            inside = (rows >= first_rows) & (rows < first_rows + sizes)
+            fields["indices"] = torch.where(inside, rows, len(self.network.table))
+        frames = self.network.architecture.frame_stack
+        inputs = {name: values.unflatten(0, (-1, frames)) for name, values in fields.items()}
+        return self.head.values_of(self.network(inputs)) * self.head.unit
 
 
 def export(checkpoint: str | Path, output: str | Path, *, network: str | None = None) -> Exported:

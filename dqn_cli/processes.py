@@ -1,15 +1,18 @@
-"""Worker processes: one of our modules, run as a program and spoken to in pickles.
+"""Worker processes: one of our functions in a Python of its own, spoken to in pickles.
 
-So the user's script needs no `__main__` guard. A worker has a session of its own, out of reach of
-Ctrl-C, and leaves when its pipe closes.
+A worker imports nothing of the user's script, so that needs no `__main__` guard. It has a session
+of its own, out of reach of Ctrl-C, and leaves when its pipe closes.
 """
 
 import contextlib
+import importlib
 import os
 import pickle
 import signal
 import subprocess
 import sys
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -36,24 +39,62 @@ for pid in map(int, sys.argv[2:]):
 """
 
 
-def start(module: str, cwd: Path | None = None) -> Any:
-    """A `Popen` that takes requests on its `stdin`, and answers on its `stdout`."""
-    return _python(["-P", "-m", module], cwd)
+class Channel:
+    """One end of the two pipes between a worker and its parent."""
+
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self._incoming, self._outgoing = incoming, outgoing
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # the other end has gone, as `receive` will tell
+            pickle.dump(message, self._outgoing)
+            self._outgoing.flush()
+
+    def receive(self) -> Any:
+        """Raises EOFError if the other end has gone."""
+        try:
+            return pickle.load(self._incoming)
+        except pickle.UnpicklingError:  # in the middle of a message
+            raise EOFError from None
+
+    def __iter__(self) -> Iterator[Any]:
+        with contextlib.suppress(EOFError):
+            while True:
+                yield self.receive()
+
+    def hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._outgoing.close()
 
 
-def start_reaper(workers: list[Any], grace_seconds: float) -> Any:
-    """A process that kills these workers soon after this one has gone, however it went."""
-    return _python(["-IS", "-c", REAPER, str(grace_seconds), *(str(w.pid) for w in workers)])
+class Worker(Channel):
+    """Calls `serve` with the other end of this channel."""
+
+    def __init__(self, serve: Callable[[Channel], None], cwd: Path | None = None) -> None:
+        self.process = _python(["-P", "-m", __name__, serve.__module__, serve.__name__], cwd)
+        super().__init__(self.process.stdout, self.process.stdin)
+        weakref.finalize(self, self.process.stdout.close)  # only then has no thread a use for it
+
+    def stop(self, grace_seconds: float = 0) -> int:
+        """Hang up, wait so long, then kill it and all that it started. Returns its exit code."""
+        self.hang_up()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(timeout=grace_seconds)
+        with contextlib.suppress(OSError, AttributeError):  # Windows has no process groups
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.kill()
+        return self.process.wait()
 
 
-def kill(process: Any) -> int:
-    """End a process and whatever it has started. Returns its exit code."""
-    with contextlib.suppress(OSError, AttributeError):  # Windows has no process groups
-        os.killpg(process.pid, signal.SIGKILL)
-    process.kill()
-    with contextlib.suppress(OSError):
-        process.stdin.close()
-    return process.wait()
+@contextlib.contextmanager
+def reaping(workers: Sequence[Worker], grace_seconds: float) -> Iterator[None]:
+    """If this process is killed meanwhile, these workers are too, after so many seconds."""
+    pids = [str(worker.process.pid) for worker in workers]
+    with _python(["-IS", "-c", REAPER, str(grace_seconds), *pids]) as reaper:
+        try:
+            yield
+        finally:
+            reaper.kill()
 
 
 def _python(arguments: list[str], cwd: Path | None = None) -> Any:
@@ -68,16 +109,15 @@ def _python(arguments: list[str], cwd: Path | None = None) -> Any:
     )
 
 
-def take_pipes() -> tuple[IO[bytes], IO[bytes]]:
-    """In a worker: requests and answers, moved where an environment cannot read or print."""
+def _be_a_worker(module: str, function: str) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)  # what Ctrl-C means is for the parent to say
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
+    # The pipes move to where the user's code cannot read or print.
+    channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    return requests, answers
+    with contextlib.suppress(EOFError):
+        getattr(importlib.import_module(module), function)(channel)
 
 
-def send(pipe: IO[bytes], message: Any) -> None:
-    with contextlib.suppress(OSError):  # whoever reads from the other side finds it gone
-        pickle.dump(message, pipe)
-        pipe.flush()
+if __name__ == "__main__":
+    _be_a_worker(*sys.argv[1:])

@@ -1,43 +1,101 @@
-"""Import the user's own code, and only when they name it."""
+"""The user's own code: how it is named, and importing it only when they name it."""
 
 import contextlib
+import dataclasses
 import hashlib
 import importlib.util
 import os
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from dqn_cli.errors import USER_FAULTS, EnvError, InputError, did_you_mean
 from dqn_cli.files import cache_folder
 from dqn_cli.machine import shell_command
 
 
-def names_file(name: str) -> bool:
-    return name.endswith(".py") or name.rpartition(":")[0].endswith(".py")
+@dataclasses.dataclass(frozen=True)
+class Name:
+    """What the setting `env` or `network` names. Only `parse` and `str` know how it is spelt."""
+
+    kind: Literal["built in", "module", "file", "object"]
+    label: str  # CartPole-v1, mlp, or the name of a class or function
+    place: str = ""  # the module or the file that holds it
+
+    @classmethod
+    def parse(cls, text: str) -> "Name":
+        """From CartPole-v1, module:Name, file.py:Name, or <Name> for a Python object."""
+        place, _, label = text.rpartition(":")
+        if text.startswith("<"):
+            return cls("object", text.strip("<>"))
+        if text.endswith(".py"):
+            raise InputError(f"Say which class or function of {text} to use: {text}:Name")
+        if not place:
+            return cls("built in", text)
+        return cls("file" if place.endswith(".py") else "module", label, place)
+
+    @classmethod
+    def of(cls, given: Any) -> "Name":
+        """Of what the user gave, text or object. A file's path is made to hold from any folder."""
+        if not isinstance(given, str):
+            return cls("object", getattr(given, "__name__", type(given).__name__).strip("<>"))
+        name = cls.parse(given)
+        return name.at(Path(name.place).expanduser().resolve()) if name.kind == "file" else name
+
+    def __str__(self) -> str:
+        if self.kind == "object":
+            return f"<{self.label}>"
+        return f"{self.place}:{self.label}" if self.place else self.label
+
+    @property
+    def is_code(self) -> bool:
+        return self.kind != "built in"
+
+    @property
+    def is_importable(self) -> bool:
+        """Whether it is code that a command line can name."""
+        return self.kind in ("module", "file")
+
+    def at(self, place: str | Path) -> "Name":
+        return dataclasses.replace(self, place=str(place))
+
+    def require_given(self, option: str) -> None:
+        """Refuse to import what only a stored file names: it may come from a stranger."""
+        if self.kind == "object":
+            raise InputError(
+                f"This was trained on the Python object {self}. Name it with {option}."
+            )
+        if self.is_code:
+            raise InputError(
+                f"This was trained with the code {self}, which runs only if you name it. "
+                f"If you trust it, add: {shell_command(option, self)}"
+            )
+
+    def remember(self) -> None:
+        """Note that this user has trained with this code, so a resume need not name it again."""
+        if self.is_importable:
+            with contextlib.suppress(OSError):
+                self._marker().parent.mkdir(parents=True, exist_ok=True)
+                self._marker().touch()
+
+    def is_trusted(self) -> bool:
+        """Whether it may be opened without being named again."""
+        return not self.is_code or (self.is_importable and self._marker().exists())
+
+    def _marker(self) -> Path:
+        return cache_folder() / "named-code" / hashlib.sha256(str(self).encode()).hexdigest()
 
 
-def anchored(name: str) -> str:
-    """Make the path in file.py:name absolute, so that it holds from any folder."""
-    if not names_file(name):
-        return name
-    if name.endswith(".py"):
-        raise InputError(f"Say which class or function of {name} to use: {name}:Name")
-    path, _, attribute = name.rpartition(":")
-    return f"{Path(path).expanduser().resolve()}:{attribute}"
-
-
-def load(name: str) -> Any:
-    """The object that file.py:name stands for. The file may import its neighbours."""
-    file, _, attribute = anchored(name).rpartition(":")
-    path = Path(file)
-    module_name = f"{path.stem}_{hashlib.sha256(file.encode()).hexdigest()[:8]}"
+def load(name: Name) -> Any:
+    """The class or function in a file. The file may import its neighbours."""
+    path = Path(name.place)
+    module_name = f"{path.stem}_{hashlib.sha256(name.place.encode()).hexdigest()[:8]}"
     if module_name not in sys.modules:
         spec = importlib.util.spec_from_file_location(module_name, path)
         if not path.is_file() or spec is None or spec.loader is None:
             raise InputError(
-                f"There is no file {path}. Give its path as path/to/{path.name}:{attribute}"
+                f"There is no file {path}. Give its path as {name.at(f'path/to/{path.name}')}"
             )
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))
@@ -48,11 +106,11 @@ def load(name: str) -> Any:
             del sys.modules[module_name]
             raise blame(error, f"Importing {path.name}") from error
     names = vars(sys.modules[module_name])
-    if not callable(names.get(attribute)):
+    if not callable(names.get(name.label)):
         raise InputError(
-            f"{path} has no class or function {attribute!r}.{did_you_mean(attribute, names)}"
+            f"{path} has no class or function {name.label!r}.{did_you_mean(name.label, names)}"
         )
-    return names[attribute]
+    return names[name.label]
 
 
 def blame(error: BaseException, doing: str = "The environment") -> EnvError:
@@ -62,32 +120,3 @@ def blame(error: BaseException, doing: str = "The environment") -> EnvError:
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     what = "called sys.exit()" if isinstance(error, SystemExit) else "raised an exception"
     return EnvError(f"{doing} {what}.\n{''.join(report.format()).rstrip()}")
-
-
-def require_named(stored: str, given: str | None, option: str) -> str:
-    """Refuse to import what only a file names: a checkpoint may come from a stranger."""
-    if given:
-        return given
-    if stored.startswith("<"):
-        raise InputError(f"This was trained on the Python object {stored}. Name it with {option}.")
-    if ":" in stored or names_file(stored):
-        raise InputError(
-            f"This was trained with the code {stored}, which runs only if you name it. "
-            f"If you trust it, add: {shell_command(option, stored)}"
-        )
-    return stored
-
-
-def remember(name: str) -> None:
-    """Note that this user has trained with this code, so that a resume need not name it again."""
-    with contextlib.suppress(OSError):
-        _marker(name).parent.mkdir(parents=True, exist_ok=True)
-        _marker(name).touch()
-
-
-def remembered(name: str) -> str | None:
-    return name if _marker(name).exists() else None
-
-
-def _marker(name: str) -> Path:
-    return cache_folder() / "named-code" / hashlib.sha256(name.encode()).hexdigest()

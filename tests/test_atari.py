@@ -5,27 +5,29 @@ import copy
 
 import numpy as np
 import pytest
-from toy_envs import assert_same_weights, train
+from msgspec.structs import asdict
+from toy_envs import Rule, assert_same_weights, train
 
 import dqn_cli
 from dqn_cli import InputError
 from dqn_cli.envs import atari
 from dqn_cli.envs.episodes import Episodes
 from dqn_cli.envs.source import Source
-from dqn_cli.evaluate import play
+from dqn_cli.inference.rollout import play
+from dqn_cli.settings import Settings
 
 pytest.importorskip("ale_py")
 
 TINY = {"n_envs": 2, "learning_starts": 40, "batch_size": 4, "train_freq": 40, "threads": 1}
 
 
-def game(name, lanes=1, **arguments):
-    return contextlib.closing(atari.AtariGroup(atari.options(Source(name, arguments)), lanes, 1))
+def game(name, copies=1, **arguments):
+    return contextlib.closing(atari.AtariGroup(atari.options(Source(name, arguments)), copies, 1))
 
 
 def step(episodes, actions):
-    episodes.send(actions)
-    return episodes.receive(actions)
+    episodes.start_step(actions)
+    return episodes.finish_step()
 
 
 @pytest.mark.parametrize(("name", "sticky"), [("ALE/Pong-v5", 0.25), ("PongNoFrameskip-v4", 0)])
@@ -49,52 +51,52 @@ def test_ram_is_an_ordinary_observation():
 
 def test_a_game_has_its_raw_score_and_outlasts_its_lives():
     with game("ALE/SpaceInvaders-v5") as group:
-        episodes, outcomes = Episodes(group, 0, 4), []
+        episodes, outcomes = Episodes(group, Settings(life_loss_ends=True)), []
         episodes.start()
         while not episodes.finished:
             outcomes.append(step(episodes, [1]))
     rewards = [outcome.rewards[0] for outcome in outcomes]
-    assert sum(outcome.life_lost[0] for outcome in outcomes) == 3
+    assert sum(outcome.terminal[0] for outcome in outcomes) == 3
     assert episodes.finished[0][:2] == (sum(rewards), len(outcomes))
     assert min(reward for reward in rewards if reward) >= 5
     assert not np.array_equal(
-        outcomes[-1].observations["image0"], episodes.observations["image0"][:, -1]
+        outcomes[-1].next_observations["image0"], episodes.observations["image0"]
     )
 
 
 def test_the_agent_learns_from_clipped_lives_while_the_log_has_the_score():
-    from dqn_cli.storage.metrics import read_rows
+    from dqn_cli.storage.logs import read_rows
     from dqn_cli.training.lifecycle import open_run
 
     settings = TINY | {"n_envs": 1, "buffer_size": 2000, "hidden": 8, "eval_every": 0}
     with open_run("ALE/SpaceInvaders-v5", settings, None, None, None, None) as run:
         agent, episodes, rewards = run.agent, run.episodes, []
-        agent.actions = [1]
         while not episodes.finished:
-            observations = episodes.observations
-            agent.observe(observations, outcome := step(episodes, [1]))
-            rewards += outcome.rewards
-        run.finish()
-    assert agent.replay.steps["reward"].sum() == np.count_nonzero(rewards)
+            agent.act(taken := step(episodes, [1]))
+            agent.store(taken)
+            rewards += taken.rewards
+        score = episodes.finished[0].total_reward
+        run.finish("steps")
+    assert agent.replay.steps["reward"].sum() == np.count_nonzero(rewards) <= score / 5
     assert agent.replay.steps["terminated"].sum() == 3
     assert len(agent.replay) == len(rewards) + 1  # one first frame: a lost life starts no new stack
-    assert read_rows(run.folder.path)[-1]["train/episode_return"] == sum(rewards)
+    assert read_rows(run.folder.path)[-1]["train/episode_return"] == score
 
 
 @pytest.mark.parametrize("frames", [108_000, 1600])
 def test_breakout_with_a_policy_that_never_fires_is_reported_as_cut(frames):
     with game("ALE/Breakout-v5", max_num_frames_per_episode=frames) as group:
-        (episode,) = play(lambda stacks: [0], group, [7], 4, step_cap=400)
+        (episode,) = play(Rule(lambda stacks: [0], 4), group, [7], step_cap=400)
     assert episode.capped and 390 <= episode.length <= 400
 
 
 def test_every_game_starts_with_its_ball_in_play():
     """So a player who does nothing loses a life."""
-    lanes, lost = list(range(12)), np.zeros(12, int)
+    copies, lost = list(range(12)), np.zeros(12, int)
     with game("ALE/Breakout-v5", 12) as group:
-        group.reset(lanes, lanes)
+        group.reset(copies, copies)
         for _ in range(60):
-            group.send(lanes, [0] * 12)
+            group.send(copies, [0] * 12)
             lost += group.receive().life_lost
     assert (lost == 1).all()
     with atari.make_single(Source("ALE/Breakout-v5")) as single:
@@ -103,14 +105,14 @@ def test_every_game_starts_with_its_ball_in_play():
             assert [single.step(0)[4]["lives"] for _ in range(60)][-1] == 4
 
 
-def test_an_episode_is_the_same_in_any_lane():
+def test_an_episode_is_the_same_in_any_copy():
     def by_pixels(stacks):
         return (stacks["image0"].sum(axis=(1, 2, 3, 4)) % 4).tolist()
 
     played = []
-    for lanes in 1, 2:
-        with game("ALE/Breakout-v5", lanes) as group:
-            played.append(play(by_pixels, group, [1, 2, 3], 4, step_cap=250))
+    for copies in 1, 2:
+        with game("ALE/Breakout-v5", copies) as group:
+            played.append(play(Rule(by_pixels, 4), group, [1, 2, 3], step_cap=250))
     assert played[0] == played[1]
     assert len({episode[:2] for episode in played[0]}) > 1
 
@@ -119,17 +121,17 @@ def test_episodes_that_go_on_from_one_seed_are_brought_back():
     actions = np.random.default_rng(0).integers(4, size=(600, 2)).tolist()
     with game("ALE/Breakout-v5", 2) as first, game("ALE/Breakout-v5", 2) as second:
         first.seed_lasts = second.seed_lasts = 400
-        unbroken, resumed = Episodes(first, 0, 4), Episodes(second, 0, 4)
+        unbroken, resumed = Episodes(first, Settings()), Episodes(second, Settings())
         unbroken.start()
         for row in actions[:350]:
             step(unbroken, row)
-        assert unbroken.finished and unbroken.state()["seeds_drawn"] == 2
+        assert unbroken.finished and unbroken.state().seeds_drawn == 2
         resumed.restore(copy.deepcopy(unbroken.state()))
         assert resumed.bring_back() == []
         for row in actions[350:]:
             np.testing.assert_equal(step(unbroken, row), step(resumed, row))
-    np.testing.assert_equal(unbroken.state(), resumed.state())
-    assert unbroken.state()["seeds_drawn"] > 2
+    np.testing.assert_equal(asdict(unbroken.state()), asdict(resumed.state()))
+    assert unbroken.state().seeds_drawn > 2
 
 
 def test_pong_resumes_exactly_and_its_policy_plays_a_single_game(caplog):

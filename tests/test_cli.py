@@ -12,11 +12,10 @@ import msgspec
 import pytest
 from run_helpers import flags, train
 
-from dqn_cli import config
-from dqn_cli.cli import app, display
+from dqn_cli.cli import app, train_display
 from dqn_cli.cli.options import flag
-from dqn_cli.experiments.plan import make_plan
-from dqn_cli.settings import Settings
+from dqn_cli.experiments.sweep.plan import make_plan
+from dqn_cli.settings import Settings, loading, notation
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def test_the_first_screen_of_help_is_enough_and_the_rest_lists_every_setting(cal
     assert code == 0
     for word in "dqn train --env CartPole-v1", "--steps", "--resume", "--run-dir", "--json":
         assert word in first_screen
-    assert all(f"  {flag(name)} " in text for name in config.FIELDS)
+    assert all(f"  {flag(name)} " in text for name in loading.FIELDS)
 
 
 def test_help_imports_nothing_heavy():
@@ -136,7 +135,7 @@ def test_counts_and_widths_are_read_alike_in_every_command(call):
     assert (
         call("train", "--env=CartPole-v1", "--run-dir=run", *flags(hidden="8x4", steps=120))[0] == 0
     )
-    assert config.read_file(Path("run/config.yaml"))["hidden"] == (8, 4)
+    assert loading.read_file(Path("run/config.yaml"))["hidden"] == (8, 4)
     _, out, _ = call("eval", "--checkpoint=run", "--episodes=1e1", "--max-steps=1_000", "--json")
     assert (len(json.loads(out)["returns"]), json.loads(out)["step_cap"]) == (10, 1000)
 
@@ -151,11 +150,11 @@ def test_counts_and_widths_are_read_alike_in_every_command(call):
     ],
 )
 def test_a_preset_that_a_runs_config_overrides_is_warned_of(caplog, trained, given, warned):
-    Path("c.yaml").write_text(config.to_yaml(Settings(**config.gather({"preset": trained}))))
-    config.gather({"preset": given}, "c.yaml")
+    Path("c.yaml").write_text(notation.to_yaml(Settings(**loading.gather({"preset": trained}))))
+    loading.gather({"preset": given}, "c.yaml")
     make_plan("CartPole-v1", {}, "c.yaml", {"preset": [given]}, 1, None)
     Path("c.yaml").write_text("double: true")
-    config.gather({"preset": given}, "c.yaml")
+    loading.gather({"preset": given}, "c.yaml")
     assert caplog.text.count("changes nothing") == 2 * warned
 
 
@@ -164,19 +163,19 @@ def test_flags_reach_the_run(call):
     words = "--config c.yaml --seed 2 --no-double --env-arg is_slippery=false --run-dir run"
     assert call("train", *words.split(), *flags(steps="1.2e2"))[0] == 0
     expected = {"gamma": 0.5, "seed": 2, "double": False, "env_args": {"is_slippery": False}}
-    assert config.read_file(Path("run/config.yaml")).items() >= (expected | {"steps": 120}).items()
+    assert loading.read_file(Path("run/config.yaml")).items() >= (expected | {"steps": 120}).items()
 
 
 @pytest.mark.parametrize("terminal", [False, True])
 def test_markup_and_formulas_in_names_stay_text(call, monkeypatch, terminal):
-    monkeypatch.setattr(display, "is_terminal", lambda: terminal)
+    monkeypatch.setattr(train_display, "is_terminal", lambda: terminal)
     spec = dataclasses.replace(gym.spec("CartPole-v1"))
     monkeypatch.setitem(gym.registry, "=1+1[red]", spec)
     code, _, said = call("train", "--env", "=1+1[red]", "--run-dir", "[/b]=1+1", *flags(steps=200))
     assert code == 0
     assert "=1+1[red]: 4 numbers" in said and "dqn eval --checkpoint '[/b]=1+1'" in said
     assert "=" not in Path("[/b]=1+1/metrics.csv").read_text()
-    assert config.read_file(Path("[/b]=1+1/config.yaml"))["env"] == "=1+1[red]"
+    assert loading.read_file(Path("[/b]=1+1/config.yaml"))["env"] == "=1+1[red]"
 
 
 def test_control_characters_in_names_are_escaped(call):
@@ -184,14 +183,14 @@ def test_control_characters_in_names_are_escaped(call):
 
 
 def test_the_curve_runs_from_the_lowest_bar_to_the_highest():
-    assert display.curve([0, 5, 10], 0, 10, 4) == ["  █ ", "  █ ", " ▄█ ", " ██ ", "▁██ "]
+    assert train_display.curve([0, 5, 10], 0, 10, 4) == ["  █ ", "  █ ", " ▄█ ", " ██ ", "▁██ "]
 
 
 def test_a_plain_line_gives_the_speed_of_this_process_and_the_time_left(capfd):
     reports = []
     train("run", steps=120, on_progress=reports.append)
     settings = msgspec.structs.replace(reports[0].settings, steps=50_000)
-    lines, rows = display.Lines(), [{"step": 1, "eval/return": 12345.6}]
+    lines, rows = train_display.Lines(), [{"step": 1, "eval/return": 12345.6}]
     for steps, seconds in (10_000, 100), (12_000, 104):
         changes = {"steps": steps, "seconds": seconds, "settings": settings, "rows": rows}
         lines.show(dataclasses.replace(reports[0], **changes))

@@ -1,6 +1,7 @@
 import functools
 import itertools
 import json
+import threading
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,11 +10,11 @@ import pytest
 from scipy import stats
 
 import dqn_cli
-from dqn_cli import InputError, config
+from dqn_cli import InputError
 from dqn_cli.envs.fingerprint import fingerprint
 from dqn_cli.experiments.compare import compare
 from dqn_cli.experiments.estimates import chance_of_beating, interval, iqm, p_value
-from dqn_cli.settings import Settings
+from dqn_cli.settings import Settings, loading, notation
 from dqn_cli.training.validation.statistics import FEWEST_TO_SOLVE
 
 
@@ -21,8 +22,8 @@ def write_run(folder, returns, episodes=FEWEST_TO_SOLVE, goal=10, finished=True,
     """A run that is evaluated every 100 steps, which take 2 seconds."""
     folder = Path(folder)
     folder.mkdir(parents=True)
-    chosen = config.gather({"env": "Toy-v0"} | settings)
-    (folder / "config.yaml").write_text(config.to_yaml(Settings(**chosen)))
+    chosen = loading.gather({"env": "Toy-v0"} | settings)
+    (folder / "config.yaml").write_text(notation.to_yaml(Settings(**chosen)))
     rows = [f"{100 * n},{2 * n},{value},{episodes}\n" for n, value in enumerate(returns, 1)]
     (folder / "metrics.csv").write_text("step,seconds,eval/return,eval/episodes\n" + "".join(rows))
     result = {"goal": goal, "best_return": max(returns, default=None)}
@@ -209,3 +210,20 @@ def test_a_fingerprint_follows_the_code_and_the_values_that_it_refers_to():
     small, again, large = ([*map(fingerprint, makers(size))] for size in (5, 5, 6))
     assert small == again and len({*small, *large}) == 6
     assert fingerprint(lambda: gym.make("A")) != fingerprint(lambda: gym.make("B"))
+
+
+def test_a_fingerprint_ignores_what_is_no_part_of_the_task():
+    script = {"__name__": "__main__", "lock": threading.Lock()}
+    exec("def make(env):\n    with lock:\n        return env.seed", script)
+    before = fingerprint(script["make"])
+    script["seed"] = 1  # as the loop over seeds does
+    assert fingerprint(script["make"]) == before
+    before = fingerprint(env := gym.make("CartPole-v1"))
+    env.reset(seed=0)
+    assert fingerprint(env) == before
+
+
+def test_patience_parts_no_runs_that_it_cannot_end():
+    write_run("runs/a", [1], steps=100, patience=150_000)
+    write_run("runs/b", [1], steps=100, seed=1)
+    assert len(compare("runs").groups) == 1

@@ -12,17 +12,17 @@ from safetensors.numpy import load_file
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import dqn_cli
-from dqn_cli import config, engines
+from dqn_cli import engines
 from dqn_cli.agent.agent import Agent
 from dqn_cli.engines import torch_engine
 from dqn_cli.engines.architecture import Architecture
 from dqn_cli.engines.base import Device
 from dqn_cli.engines.torch_device import TorchDevice
-from dqn_cli.envs.actions import Actions
+from dqn_cli.envs.actions import ActionLayout
 from dqn_cli.envs.group import Spaces
-from dqn_cli.envs.observations import Observations
-from dqn_cli.settings import Settings
-from dqn_cli.training import defaults, setup
+from dqn_cli.envs.observations import ObservationLayout
+from dqn_cli.settings import Settings, loading
+from dqn_cli.training import choices
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 MIXED = gym.spaces.Dict(
@@ -35,9 +35,9 @@ MIXED = gym.spaces.Dict(
 @pytest.mark.parametrize("preset", ["default", "dqn", "qr", "munchausen", "rainbow"])
 def test_an_update_stays_on_its_device_and_never_waits_for_the_host(preset, monkeypatch):
     """A fake tensor raises if it meets one from another device, or if its value is read."""
-    chosen = config.gather({"preset": preset, "n_envs": 1, "frame_stack": 2, "buffer_size": 64})
+    chosen = loading.gather({"preset": preset, "n_envs": 1, "frame_stack": 2, "buffer_size": 64})
     settings = Settings(**chosen, engine="torch", device="meta", hidden=(8,), batch_size=4)
-    spaces = Spaces(Observations.of(MIXED), Actions.of(gym.spaces.Discrete(3)), "info")
+    spaces = Spaces(ObservationLayout.of(MIXED), ActionLayout.of(gym.spaces.Discrete(3)), "info")
     agent = Agent(engines.build(Architecture.of(spaces, settings), settings), spaces, settings)
     observation = spaces.observations.encode([MIXED.sample()]) | {"mask": np.ones((1, 3), bool)}
     for _ in range(5):
@@ -96,9 +96,9 @@ def test_the_default_replay_of_a_mac_fits_mps(shape, monkeypatch):
         space = gym.spaces.Box(0, 255, shape, np.uint8)
         return gym.wrappers.TransformObservation(env, lambda _: space.low, space)
 
-    with closing(setup.open_task(make, {})) as task, monkeypatch.context() as patch:
+    with closing(choices.open_task(make, {})) as task, monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "darwin")
-        size = defaults.for_task(task)["buffer_size"]
+        size = choices.resolve(task, {"device": "cpu"}).buffer_size
     replay = dqn_cli.ReplayBuffer(size, task.spaces.fields, device=Roomy("mps"))
     assert 0.95 * 2**31 < replay.observations["image0"].size < 2**31
 

@@ -11,9 +11,9 @@ from run_helpers import Walk, assert_same_weights, faulty, train, untimed
 
 import dqn_cli
 from dqn_cli import InputError, RunError
-from dqn_cli.storage import checkpoint, metrics
+from dqn_cli.storage import checkpoint, logs
 from dqn_cli.storage.events import read_events
-from dqn_cli.storage.metrics import read_rows
+from dqn_cli.storage.logs import read_rows
 from dqn_cli.training import schedule
 
 
@@ -136,8 +136,8 @@ def test_a_table_that_cannot_be_written_for_a_while_does_not_end_the_run(monkeyp
             raise PermissionError(13, "It is open in a spreadsheet")
         write(self, folder, written)
 
-    write = metrics.MetricsLog._write_csv
-    monkeypatch.setattr(metrics.MetricsLog, "_write_csv", locked)
+    write = logs.MetricsLog._write_csv
+    monkeypatch.setattr(logs.MetricsLog, "_write_csv", locked)
     train("run", Walk, steps=700)
     assert caplog.text.count("open in a spreadsheet") == 1
     assert [row["step"] for row in read_rows(Path("run"))] == [200, 400, 600, 700]
@@ -221,3 +221,30 @@ def test_a_time_limit_holds_where_an_episode_outlasts_it(monkeypatch, caplog):
     assert (result.stopped_by, result.best_return) == ("time", None) and result.seconds <= 1
     assert "no time to test" in caplog.text
     assert np.isfinite(dqn_cli.load("run").q_values([0, 0])).all()
+
+
+def test_a_time_limit_leaves_time_for_slow_episodes_before_any_has_been_timed(monkeypatch):
+    result = train("run", Clock(monkeypatch).make, time_limit=0.5, eval_every=10**6)
+    assert result.best_episodes >= 4 and result.seconds <= 0.5
+
+
+@pytest.mark.parametrize("limit", [0.5, 0.52, 0.54, 0.56])
+def test_a_validation_that_the_time_limit_cuts_spoils_no_episode(monkeypatch, limit):
+    alone = {"one_instance": True, "eval_every": 60}
+    train("run", Clock(monkeypatch).make, time_limit=limit, **alone)
+    dqn_cli.train(Walk, resume="run", steps=600)
+    train("whole", Walk, steps=600, **alone)
+    assert_same_weights("whole", "run")
+
+
+def test_a_folder_that_is_deleted_during_the_last_episodes_is_written_again():
+    result = train("run", faulty(310, lambda: shutil.rmtree("run")), steps=300, eval_every=1000)
+    assert checkpoint.load(result.last_checkpoint).about.steps == 300
+    assert dqn_cli.train(Walk, resume=result.run_dir, steps=400).updates == 75
+
+
+def test_a_limit_that_is_raised_in_the_config_file_extends_a_run():
+    train("run", steps=200)
+    file = Path("run/config.yaml")
+    file.write_text(file.read_text().replace("\nsteps: 200", "\nsteps: 400"))
+    assert dqn_cli.train(resume="run").steps == 400

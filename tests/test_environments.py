@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 from toy_envs import BRIEF, Faulty, Stroll, assert_same_weights, in_file, train
 
 import dqn_cli
@@ -150,10 +151,10 @@ def test_an_exception_shows_the_users_frames_alone_and_the_run_resumes(dqn):
     assert dqn_cli.train(resume="run").steps == 400
 
 
-def running(env, lanes, ticks, seed_lasts=0):
-    group = Task(env, Settings(workers=0)).open(lanes)
+def running(env, copies, ticks, seed_lasts=0):
+    group = Task(env, Settings(workers=0)).open(copies)
     group.seed_lasts = seed_lasts
-    episodes = Episodes(group, 0, 3)
+    episodes = Episodes(group, Settings())
     episodes.start()
     advance(episodes, ticks)
     return episodes
@@ -161,17 +162,17 @@ def running(env, lanes, ticks, seed_lasts=0):
 
 def advance(episodes, ticks):
     for actions in np.random.default_rng(ticks).integers(2, size=(ticks, episodes.group.size)):
-        episodes.send(actions.tolist())
-        episodes.receive(actions.tolist())
+        episodes.start_step(actions.tolist())
+        episodes.finish_step()
 
 
 @given(st.integers(1, 4), st.integers(0, 30), st.integers(0, 12))
-def test_episodes_come_back_from_any_stop(lanes, ticks, seed_lasts):
-    unbroken, resumed = (running(Stroll, lanes, n, seed_lasts) for n in (ticks, 0))
+def test_episodes_come_back_from_any_stop(copies, ticks, seed_lasts):
+    unbroken, resumed = (running(Stroll, copies, n, seed_lasts) for n in (ticks, 0))
     resumed.restore(copy.deepcopy(unbroken.state()))
     assert resumed.bring_back() == []
     advance(unbroken, 15), advance(resumed, 15)
-    np.testing.assert_equal(resumed.state(), unbroken.state())
+    np.testing.assert_equal(asdict(resumed.state()), asdict(unbroken.state()))
     assert resumed.finished == unbroken.finished
 
 
@@ -197,7 +198,7 @@ def test_the_worked_example_beats_topping_up_every_day(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
     name = "examples/shop.py:Shop"
     run = dqn_cli.train(config="configs/examples/shop.yaml", run_dir=tmp_path / "run")
-    shop, profit = usercode.load(name)(), 0
+    shop, profit = usercode.load(usercode.Name.of(name))(), 0
     for seed in range(100):
         truncated = not shop.reset(seed=seed)
         while not truncated:

@@ -7,16 +7,17 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from toy_envs import BRIEF, Quiz, Recall, Stroll, in_file, train
+from toy_envs import BRIEF, Quiz, Recall, Rule, Stroll, in_file, train
 
 import dqn_cli
 from dqn_cli import InputError
 from dqn_cli.envs.episodes import Episode
 from dqn_cli.envs.seeds import Purpose, episode_seed
 from dqn_cli.envs.task import Task
-from dqn_cli.evaluate import Evaluation, play
+from dqn_cli.inference.evaluation import Evaluation
+from dqn_cli.inference.rollout import play
 from dqn_cli.settings import Settings
-from dqn_cli.storage.metrics import read_rows
+from dqn_cli.storage.logs import read_rows
 
 
 def column(run, name):
@@ -35,11 +36,11 @@ def one_by_one(env, seeds, step_cap):
 
 
 @given(st.integers(1, 9), st.lists(st.integers(0, 99), min_size=1, max_size=20), st.integers(1, 9))
-def test_play_is_the_plain_loop_for_any_number_of_lanes(lanes, seeds, step_cap):
+def test_play_is_the_plain_loop_for_any_number_of_copies(copies, seeds, step_cap):
     def choose(stacks):
         return (stacks["numbers"][:, 0, 1] > 0.5).astype(int).tolist()
 
-    played = play(choose, Task(Stroll, Settings(workers=0)).open(lanes), seeds, 2, step_cap)
+    played = play(Rule(choose, 2), Task(Stroll, Settings(workers=0)).open(copies), seeds, step_cap)
     found = [(episode.total_reward, episode.length, episode.capped) for episode in played]
     assert found == list(one_by_one(Stroll(), seeds, step_cap))
 

@@ -62,7 +62,7 @@ def policy_with(q, env=Corridor, **settings):
     run = dqn_cli.train(env, steps=20, max_episode_steps=3, **plain | {"gamma": 0.5} | settings)
     policy = dqn_cli.load(run.last_checkpoint)
     if q:
-        table = np.float32(q) / policy.q.unit
+        table = np.float32(q) / policy.q.head.unit
         policy.q.engine.load("online", {"table": table, "layers.0.bias": np.zeros(2, "f4")})
     return policy
 

@@ -65,7 +65,7 @@ def assert_agrees(checkpoint, space, names, network=None):
     assert [port.name for port in session.get_inputs()] == list(model.inputs) == names
     assert {port.shape[0] for port in (*session.get_inputs(), *session.get_outputs())} == {"batch"}
     policy = dqn_cli.load(checkpoint, network=network)
-    assert policy.q.unit != 1 or policy.settings.head == "categorical"
+    assert policy.q.head.unit != 1 or policy.settings.head == "categorical"
     depth = policy.settings.frame_stack
     space.seed(0)
     for rows in (1, 7):

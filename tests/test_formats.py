@@ -19,7 +19,7 @@ from run_helpers import untimed
 import dqn_cli
 from dqn_cli.settings import Settings
 from dqn_cli.storage import tensor_file
-from dqn_cli.storage.metrics import MetricsLog, read_rows
+from dqn_cli.storage.logs import MetricsLog, read_rows
 
 
 @pytest.fixture(params=range(1, tensor_file.VERSION + 1))

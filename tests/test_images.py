@@ -9,7 +9,7 @@ from toy_envs import BRIEF, Quiz, assert_learns_quiz, assert_same_weights, train
 
 import dqn_cli
 from dqn_cli import InputError, usercode
-from dqn_cli.envs.observations import Observations
+from dqn_cli.envs.observations import ObservationLayout
 from dqn_cli.envs.task import Task
 from dqn_cli.settings import Settings
 
@@ -49,13 +49,13 @@ def pictures(shape, dtype, brightest):
     ],
 )
 def test_the_layout_is_found(shape, kind, layout):
-    (leaf,) = Observations.of(spaces.Box(0, 255, shape, np.uint8)).leaves
+    (leaf,) = ObservationLayout.of(spaces.Box(0, 255, shape, np.uint8)).leaves
     assert (leaf.kind, leaf.image_shape) == (kind, layout)
 
 
 def test_a_table_of_numbers_is_no_picture():
     for space in spaces.Box(-np.inf, np.inf, (30, 30)), spaces.Box(0, 1, (100, 3)):
-        assert Observations.of(space).leaves[0].height_axis is None
+        assert ObservationLayout.of(space).leaves[0].height_axis is None
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_your_network_gets_channels_first_pixels_scaled_once(shape, dtype, brigh
     space, shown = pictures(shape, dtype, brightest)
     run = train(lambda: Quiz(space, shown), network="net.py:make", **SMALL | {"steps": 120})
     dqn_cli.load(run.checkpoint, network="net.py:make").act(shown[0])
-    seen = usercode.load("net.py:make").__globals__["seen"][-1]
+    seen = usercode.load(usercode.Name.of("net.py:make")).__globals__["seen"][-1]
     channels_first = shown[0] if shape[0] == 3 else shown[0].transpose(2, 0, 1)
     np.testing.assert_array_equal(seen[0], channels_first > 0)
 
@@ -114,7 +114,7 @@ def test_a_network_that_does_not_fit_is_told_the_shape():
 
 
 def test_the_layout_is_shown(capsys):
-    from dqn_cli.cli.display import Lines
+    from dqn_cli.cli.train_display import Lines
 
     space, shown = pictures((3, 48, 64), np.uint8, 255)
     train(lambda: Quiz(space, shown), on_progress=Lines().show, **SMALL | {"steps": 8})

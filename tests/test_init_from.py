@@ -35,7 +35,7 @@ def test_another_head_keeps_the_hidden_layers_and_learns_on(caplog, old, new):
 def test_atoms_that_the_user_places_are_not_overridden():
     train("old", steps=200, preset="c51")
     train("new", steps=200, init_from="old", v_min=-7, v_max=7)
-    assert dqn_cli.load("new").q.state()["support"] == (-7, 7)
+    assert dqn_cli.load("new").q.head.state().support == (-7, 7)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 import pytest
 from run_helpers import assert_same_weights, flags, train
 
-from dqn_cli import native
+from dqn_cli.engines import kernels
 
 
 @pytest.fixture
@@ -53,6 +53,6 @@ def test_a_processor_whose_features_llvm_cannot_list_is_compiled_for_by_name(mon
         raise RuntimeError("failed to get host cpu features.")
 
     monkeypatch.setattr(llvm, "get_host_cpu_features", unknown)
-    assert not native.cpu_features()
+    assert not kernels.cpu_features()
     module = llvm.parse_assembly("define i32 @one() { ret i32 1 }")
-    assert "one" in native.target_machine().emit_assembly(module)
+    assert "one" in kernels.target_machine().emit_assembly(module)

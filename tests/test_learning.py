@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import dqn_cli
-from dqn_cli.agent.calibration import standardisation, value_unit
 from dqn_cli.agent.exploration import Explorer
+from dqn_cli.agent.heads.scalar import value_unit
+from dqn_cli.agent.scaling import standardisation
 from dqn_cli.settings import Settings
 
 

@@ -7,7 +7,7 @@ from toy_envs import BRIEF, Gate, train
 
 import dqn_cli
 from dqn_cli import InputError, RunError
-from dqn_cli.envs.actions import Actions
+from dqn_cli.envs.actions import ActionLayout
 
 
 @pytest.mark.parametrize("place", ["info", "observation", "method"])
@@ -91,7 +91,7 @@ def test_act_says_once_that_it_misses_the_mask(caplog):
     ],
 )
 def test_masks_of_composite_actions(mask):
-    actions = Actions.of(spaces.MultiDiscrete([3, 2]))
+    actions = ActionLayout.of(spaces.MultiDiscrete([3, 2]))
     legal = np.flatnonzero(actions.legal_rows([mask])[0])
     assert [actions.decoder()(number).tolist() for number in legal] == [[0, 1], [2, 1]]
 

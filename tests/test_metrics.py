@@ -11,7 +11,7 @@ from tensorboard.util.tensor_util import make_ndarray
 
 import dqn_cli
 from dqn_cli.settings import Settings
-from dqn_cli.storage.metrics import MetricsLog, read_rows
+from dqn_cli.storage.logs import MetricsLog, read_rows
 
 PROMISED = {
     "train/episode_return", "train/episode_length", "train/loss", "train/q_mean", "train/epsilon",

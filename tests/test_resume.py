@@ -16,10 +16,11 @@ from msgspec.structs import replace
 from run_helpers import Killed, Walk, assert_same_weights, faulty, kill, train, untimed, weights
 
 import dqn_cli
-from dqn_cli import InputError, RunError, config
+from dqn_cli import InputError, RunError
 from dqn_cli.errors import Interrupted
+from dqn_cli.settings import loading
 from dqn_cli.storage import checkpoint, run_folder, segments, tensor_file
-from dqn_cli.storage.metrics import read_rows
+from dqn_cli.storage.logs import read_rows
 from dqn_cli.training import run, schedule
 from dqn_cli.training.validation.validator import Validator
 
@@ -39,7 +40,7 @@ def pictures():
 CASES = {
     "default": ("CartPole-v1", {}),
     "torch": ("CartPole-v1", {"engine": "torch"}),
-    **{name: (Walk, {"preset": name}) for name in sorted(config.presets())},
+    **{name: (Walk, {"preset": name}) for name in sorted(loading.presets())},
     "masked stacks": (Walk, {"frame_stack": 3, "n_envs": 3, "prioritized": True}),
     "masked stacks on torch": (Walk, {"frame_stack": 3, "engine": "torch", "head": "quantile"}),
     "discrete": ("FrozenLake-v1", {"frame_stack": 2, "tau": 0.5}),

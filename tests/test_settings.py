@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from run_helpers import Walk, assert_same_weights, train
 
 import dqn_cli
-from dqn_cli import InputError, config
-from dqn_cli.experiments.folder import read_plan
-from dqn_cli.settings import Settings
+from dqn_cli import InputError
+from dqn_cli.experiments.sweep.folder import read_plan
+from dqn_cli.settings import Settings, loading, notation
 
 fuzz = settings(max_examples=200, suppress_health_check=list(HealthCheck))
 LAUGHS = "env_args:\n  a0: &a0 [1, 1]\n" + "".join(
@@ -24,7 +24,7 @@ LAUGHS = "env_args:\n  a0: &a0 [1, 1]\n" + "".join(
 
 def read(content):
     Path("c.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return config.read_file(Path("c.yaml"))
+    return loading.read_file(Path("c.yaml"))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def read(content):
     ],
 )
 def test_a_flag_and_a_file_read_text_alike(name, text, value):
-    for found in config.checked({name: text}), read(f"{name}: {text}"):
+    for found in loading.checked({name: text}), read(f"{name}: {text}"):
         assert found == {name: value}
         assert type(found[name]) is type(value)
 
@@ -79,7 +79,7 @@ def test_a_flag_and_a_file_read_text_alike(name, text, value):
 )
 def test_a_bad_value_is_refused_by_name(name, text):
     with pytest.raises(InputError, match=f"^{name} cannot be .* It takes"):
-        config.checked({name: text})
+        loading.checked({name: text})
     with pytest.raises(InputError, match=f"^c.yaml: {name} cannot be"):
         read(f"{name}: {text}")
 
@@ -114,14 +114,14 @@ def test_a_bad_file_gets_a_message_that_names_the_cause(content, message):
 
 def test_python_may_give_numpy_values_and_paths_but_nothing_that_a_resume_would_lose():
     given = {"seed": np.int64(3), "hidden": np.array([8, 4]), "init_from": Path("a")}
-    assert config.checked(given) == {"seed": 3, "hidden": (8, 4), "init_from": "a"}
+    assert loading.checked(given) == {"seed": 3, "hidden": (8, 4), "init_from": "a"}
     for value in object(), {(1, 2): 3}:
         with pytest.raises(InputError, match="pass a factory"):
-            config.checked({"env_args": {"x": value}})
+            loading.checked({"env_args": {"x": value}})
 
 
 def test_a_count_with_a_dot_for_its_thousands_is_refused():
-    for attempt in lambda: read("steps: 100.000"), lambda: config.checked({"steps": "100.000"}):
+    for attempt in lambda: read("steps: 100.000"), lambda: loading.checked({"steps": "100.000"}):
         with pytest.raises(InputError, match=r"steps 100\.000 is ambiguous. Write 100 or 100000"):
             attempt()
 
@@ -131,7 +131,7 @@ def test_a_key_that_is_a_number_stays_one_wherever_it_is_stored():
         assert r == {0: 1.5, 0.5: 2, "1": 3, "on": 4}
         return Walk()
 
-    arguments = config.parse_pairs(["r={0: 1.5, 0.5: 2, '1': 3, on: 4}"])
+    arguments = notation.parse_pairs(["r={0: 1.5, 0.5: 2, '1': 3, on: 4}"])
     train("run", make, steps=120, env_args=arguments)
     assert dqn_cli.train(make, resume="run", steps=200).steps == 200
     assert dqn_cli.evaluate("run", make, episodes=1).returns
@@ -143,12 +143,12 @@ def test_a_key_that_is_a_number_stays_one_wherever_it_is_stored():
 def test_pairs_are_typed():
     pairs = ["a=false", "b=1e3", "c=8x8", 'd=["SF", "FG"]', "e='5'", "f=x=y"]
     expected = {"a": False, "b": 1000.0, "c": "8x8", "d": ["SF", "FG"], "e": "5", "f": "x=y"}
-    assert config.parse_pairs(pairs) == expected
+    assert notation.parse_pairs(pairs) == expected
 
 
 def test_flags_beat_the_file_which_beats_the_preset_which_beats_the_defaults():
     read("preset: c51\natoms: 7\nn_steps: 2\nseed: 5\nenv_args: {a: 1, b: 1}")
-    chosen = config.gather({"seed": 6, "env_args": {"b": 2}}, "c.yaml")
+    chosen = loading.gather({"seed": 6, "env_args": {"b": 2}}, "c.yaml")
     s = Settings(**chosen)
     assert (s.seed, s.atoms, s.n_steps, s.head) == (6, 7, 2, "categorical")
     assert (s.exploration_hold, s.gamma) == (1, Settings().gamma)
@@ -157,7 +157,7 @@ def test_flags_beat_the_file_which_beats_the_preset_which_beats_the_defaults():
 
 def test_the_defaults_for_a_kind_of_observation_come_below_a_preset(monkeypatch):
     for_task = {"n_steps": 9, "gamma": 0.5}
-    monkeypatch.setattr("dqn_cli.training.defaults.for_task", lambda task: for_task)
+    monkeypatch.setattr("dqn_cli.settings.defaults.for_task", lambda *facts: for_task)
     used = dqn_cli.load(train("run", steps=4, preset="dqn").checkpoint).settings
     assert (used.n_steps, used.gamma) == (1, 0.5)
 
@@ -179,7 +179,7 @@ values = st.recursive(
 @given(st.text(), values)
 def test_config_yaml_gives_back_any_arguments(text, value):
     original = Settings(env=text, env_args={"x": value, "y": math.inf, "z": "\x85\u2028😀 1e5"})
-    assert Settings(**read(config.to_yaml(original))) == original
+    assert Settings(**read(notation.to_yaml(original))) == original
 
 
 words = st.sampled_from([*"[]{},:-&*!|>'\"#? \n\t\\", "1e9", "nan", "-1", "~", "a", "9" * 5000])
@@ -187,12 +187,12 @@ texts = st.lists(words | st.text(max_size=3), max_size=8).map("".join)
 
 
 @fuzz
-@given(st.sampled_from(list(config.FIELDS)), texts | values)
+@given(st.sampled_from(list(loading.FIELDS)), texts | values)
 def test_any_value_is_valid_or_refused(name, value):
     attempts = (
-        lambda: config.checked({name: value}),
+        lambda: loading.checked({name: value}),
         lambda: read(f"{name}: {value}"),
-        lambda: config.checked({"env_args": config.parse_pairs([f"a={value}"])}),
+        lambda: loading.checked({"env_args": notation.parse_pairs([f"a={value}"])}),
     )
     for attempt in attempts:
         try:

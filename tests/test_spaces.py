@@ -12,8 +12,8 @@ from toy_envs import BRIEF, Quiz, assert_learns_quiz, train
 
 import dqn_cli
 from dqn_cli import InputError
-from dqn_cli.envs.actions import Actions
-from dqn_cli.envs.observations import Observations
+from dqn_cli.envs.actions import ActionLayout
+from dqn_cli.envs.observations import ObservationLayout
 from dqn_cli.envs.task import Task
 from dqn_cli.errors import BadStep
 from dqn_cli.settings import Settings
@@ -44,8 +44,8 @@ def nested(leaves):
 
 def encoded_samples(space):
     """Through JSON, as a checkpoint holds the description."""
-    described = msgspec.json.encode(Observations.of(space))
-    observations = msgspec.json.decode(described, type=Observations)
+    described = msgspec.json.encode(ObservationLayout.of(space))
+    observations = msgspec.json.decode(described, type=ObservationLayout)
     space.seed(0)
     samples = [space.sample() for _ in range(3)]
     fields = observations.encode(samples)
@@ -75,7 +75,7 @@ def test_a_mixed_observation_loses_nothing(space):
 
 @given(discrete | multi_discrete(st.sampled_from([(1,), (3,), (2, 2)])))
 def test_action_numbers_list_the_whole_space_once(space):
-    actions = msgspec.json.decode(msgspec.json.encode(Actions.of(space)), type=Actions)
+    actions = msgspec.json.decode(msgspec.json.encode(ActionLayout.of(space)), type=ActionLayout)
     listed = [*map(actions.decoder(), range(actions.count))]
     assert all(action in space for action in listed)
     distinct = {np.asarray(action).tobytes() for action in listed}
@@ -87,13 +87,15 @@ def test_action_numbers_list_the_whole_space_once(space):
 
 
 def test_discretize_includes_the_bounds_and_keeps_a_fixed_component_once():
-    actions = Actions.of(spaces.Box(np.float32([-2, 5, 0]), np.float32([2, 5, 1])), discretize=3)
+    actions = ActionLayout.of(
+        spaces.Box(np.float32([-2, 5, 0]), np.float32([2, 5, 1])), discretize=3
+    )
     listed = [actions.decoder()(number).tolist() for number in range(actions.count)]
     assert listed == [[a, 5, b] for a, b in itertools.product([-2, 0, 2], [0, 0.5, 1])]
 
 
 def test_an_environment_may_change_the_action_that_it_is_given():
-    decode = Actions.of(spaces.MultiBinary(2)).decoder()
+    decode = ActionLayout.of(spaces.MultiBinary(2)).decoder()
     decode(0)[:] = 1
     assert decode(0).tolist() == [0, 0]
 
@@ -165,17 +167,17 @@ def test_actions_that_dqn_cannot_take_are_refused_before_a_run_starts(space, way
 
 
 def test_a_large_discrete_space_is_one_index():
-    observations = Observations.of(spaces.Discrete(10**6))
+    observations = ObservationLayout.of(spaces.Discrete(10**6))
     assert observations.fields == {"indices": ((1,), np.int32)}
     assert observations.encode([999_999])["indices"].tolist() == [[999_999]]
 
 
 def test_text_is_left_out_and_we_say_so(caplog):
     space = spaces.Dict({"mission": spaces.Text(9), "x": spaces.Discrete(2)})
-    assert [leaf.path for leaf in Observations.of(space).leaves] == [("x",)]
+    assert [leaf.path for leaf in ObservationLayout.of(space).leaves] == [("x",)]
     assert "Leaving out observation['mission']" in caplog.text
     with pytest.raises(InputError, match="nothing that a network can read"):
-        Observations.of(spaces.Text(9))
+        ObservationLayout.of(spaces.Text(9))
 
 
 @pytest.mark.parametrize(
@@ -194,7 +196,7 @@ def test_an_observation_unlike_its_space_is_refused(space, observation, message)
 @pytest.mark.parametrize("value", [9, 14])
 def test_an_index_outside_its_space_never_reaches_the_table(value):
     with pytest.raises(BadStep, match="outside its space"):
-        Observations.of(spaces.Discrete(4, start=10)).encode([value])
+        ObservationLayout.of(spaces.Discrete(4, start=10)).encode([value])
 
 
 def test_a_scalar_may_stand_for_an_array_of_one():

@@ -12,10 +12,11 @@ import psutil
 import pytest
 
 import dqn_cli
-from dqn_cli import InputError, config
-from dqn_cli.experiments.axes import Range, read_axes
-from dqn_cli.experiments.plan import group_name
+from dqn_cli import InputError
 from dqn_cli.experiments.sweep import sweep
+from dqn_cli.experiments.sweep.plan import group_name
+from dqn_cli.settings import loading
+from dqn_cli.settings.grid import Range, read_axes
 from dqn_cli.storage import checkpoint
 from dqn_cli.storage.run_folder import read_summary
 
@@ -174,7 +175,7 @@ def test_a_grid_of_environments_matches_lone_runs_and_repeats_nothing(dqn):
     last = result["runs"][-1]["run_dir"]
     alone = dqn_cli.train("FrozenLake-v1", seed=8, n_steps=3, gamma=0.9, **QUICK)
     assert_same_weights(last, alone.run_dir)
-    stored = config.read_file(Path(last, "config.yaml"))
+    stored = loading.read_file(Path(last, "config.yaml"))
     assert (stored["workers"], stored["threads"]) == (0, 1)
 
     before = stamps(result["run_dir"])

@@ -10,8 +10,9 @@ import pytest
 from run_helpers import train
 
 import dqn_cli
-from dqn_cli.experiments import cluster, node, transfer
-from dqn_cli.experiments.jobs import Job
+from dqn_cli.experiments.sweep.cluster import node, transfer
+from dqn_cli.experiments.sweep.cluster import pool as ray_pool
+from dqn_cli.experiments.sweep.jobs import Job
 
 WITH_GPUS, WITHOUT = {"CPU": 4, "GPU": 2}, {"CPU": 8}
 
@@ -38,8 +39,8 @@ def reserved(monkeypatch):
     def place(nodes, *jobs):
         ray = mock.Mock()
         ray.nodes.return_value = [{"Alive": True, "Resources": has} for has in nodes]
-        monkeypatch.setattr(cluster, "import_extra", lambda *_: ray)
-        pool, options = cluster.RayPool("auto", None), ray.remote().options
+        monkeypatch.setattr(ray_pool, "import_extra", lambda *_: ray)
+        pool, options = ray_pool.RayPool("auto", None), ray.remote().options
         for each in jobs:
             pool.start(each)
         counts = [call.kwargs["num_gpus"] for call in options.call_args_list]

@@ -16,12 +16,13 @@ import pytest
 from test_sweep import QUICK, QUICK_FLAGS, assert_same_weights, is_gone, wait_for, write_walk
 
 import dqn_cli
-from dqn_cli import InputError, config
-from dqn_cli.experiments import transfer
-from dqn_cli.experiments.jobs import Ended, Job
-from dqn_cli.experiments.node import NodeRun
+from dqn_cli import InputError
 from dqn_cli.experiments.sweep import sweep
+from dqn_cli.experiments.sweep.cluster import transfer
+from dqn_cli.experiments.sweep.cluster.node import NodeRun
+from dqn_cli.experiments.sweep.jobs import Ended, Job
 from dqn_cli.files import cache_folder
+from dqn_cli.settings import loading
 from dqn_cli.storage import checkpoint
 from dqn_cli.storage.run_folder import read_summary
 
@@ -141,7 +142,7 @@ def test_runs_come_home_from_both_nodes_although_a_worker_dies(cluster):
         folder, own_name = Path(run["run_dir"]), str(Path(env).resolve())
         assert_same_weights(folder, alone(env, seed))
         assert read_summary(folder)["result"]["run_dir"] == str(folder)
-        assert config.read_file(folder / "config.yaml")["env"] == own_name
+        assert loading.read_file(folder / "config.yaml")["env"] == own_name
         assert checkpoint.load(folder).about.settings.env == own_name
 
 
@@ -150,7 +151,9 @@ def test_a_sweep_stopped_on_the_cluster_can_be_finished_here(cluster):
     with crawling_sweep(cluster, env, seeds=1) as (process, workers):
         (trainer,) = workers[0].children()
         scratch = Path(trainer.cwd()).parent
-        assert config.read_file(scratch / "run/config.yaml")["env"] == f"{scratch}/env/walk.py:Walk"
+        assert (
+            loading.read_file(scratch / "run/config.yaml")["env"] == f"{scratch}/env/walk.py:Walk"
+        )
         process.send_signal(signal.SIGTERM)
         said = process.communicate(timeout=300)[1]
     assert process.returncode == 128 + signal.SIGTERM and "Traceback" not in said, said
@@ -176,9 +179,10 @@ def test_a_node_gets_the_users_module_and_starting_weights(monkeypatch):
     node.start(dqn_cli.__version__, job, parcel, gpu=False)
     while not events or not isinstance(events[-1], Ended):
         events, saved = node.poll(stop=False)
+        if saved:
+            transfer.store(saved, job)
     assert events[-1].error is None
-    transfer.store(saved, job)
-    assert config.read_file(Path("a/config.yaml"))["init_from"] == start
+    assert loading.read_file(Path("a/config.yaml"))["init_from"] == start
 
 
 def test_an_address_without_a_cluster_is_refused():

@@ -8,7 +8,7 @@ from test_sweep import QUICK, QUICK_FLAGS, assert_same_weights, stamps, write_wa
 import dqn_cli
 from dqn_cli import InputError
 from dqn_cli.experiments.sweep import sweep
-from dqn_cli.storage.metrics import read_rows
+from dqn_cli.storage.logs import read_rows
 
 pytest.importorskip("optuna")
 

@@ -41,6 +41,8 @@ def car(**arguments):
         ("MountainCar-v0", {"env_args": {"max_episode_steps": 20}}, None, "another step limit"),
         ("MountainCar-v0", {"eval_max_steps": 100}, None, "cut at 100"),
         (lambda: Aimed(car()), {"eval_max_steps": 100}, None, "cut at 100"),
+        (lambda: Aimed(car().unwrapped), {"eval_max_steps": 20}, None, "cut at 20"),
+        (car, {"max_episode_steps": 200}, -110, "threshold"),
         ("Blackjack-v1", {}, None, "has no reward_threshold"),
     ],
 )
@@ -69,3 +71,9 @@ def test_a_step_limit_replaces_the_one_of_a_factory():
     run = dqn_cli.train(lambda: Shaped(car()), max_episode_steps=300, steps=16, eval_every=0)
     played = dqn_cli.evaluate(run.checkpoint, lambda: Shaped(car()), episodes=1)
     assert (played.mean_length, played.capped) == (300, 0)
+
+
+def test_a_step_limit_leaves_the_callers_own_object_as_it_was():
+    dqn_cli.train(env := car(), max_episode_steps=300, steps=16, eval_every=0)
+    env.reset(seed=0)
+    assert [env.step(1)[3] for _ in range(200)][-2:] == [False, True]

@@ -14,6 +14,7 @@ from dqn_cli.envs.episodes import Episode
 from dqn_cli.envs.seeds import Purpose
 from dqn_cli.settings import Settings
 from dqn_cli.training.validation import statistics as stats
+from dqn_cli.training.validation.rounds import Candidate
 from dqn_cli.training.validation.statistics import Disasters, Scorecard
 from dqn_cli.training.validation.validator import Validator
 
@@ -174,3 +175,12 @@ def test_simulated_runs_end_as_the_docs_say(story, holds):
     assert holds(found), found
     assert found.covered >= 0.8
     assert abs(found.flattery) < 0.08 or story == "rare disasters"
+
+
+def test_an_inherited_policy_without_scores_plays_again_and_can_be_beaten():
+    validator = validated([])
+    validator.inherited = Candidate([5], Scorecard(500))
+    validator.validate([3], 1000)
+    assert validator.champion.card.returns == [5] * 4
+    validator.validate(better := [7], 2000)
+    assert validator.champion.policy is better

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import dqn_cli
-from dqn_cli.envs.actions import Actions
+from dqn_cli.envs.actions import ActionLayout
 from dqn_cli.envs.source import Source
 from dqn_cli.errors import EnvError, InputError
 from dqn_cli.video import play, record
@@ -116,7 +116,7 @@ def test_games_are_filmed(env):
 
 def test_action_names():
     def names(env, discretize=None):
-        return action_names(env, Actions.of(env.action_space, discretize))
+        return action_names(env, ActionLayout.of(env.action_space, discretize))
 
     assert names(Source("ALE/Pong-v5").make())[:2] == ["NOOP", "FIRE"]
     assert names(Source("MinAtar/Breakout-v1").make()) == ["no-op", "left", "right"]

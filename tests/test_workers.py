@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import threading
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -48,7 +49,7 @@ def test_a_step_of_a_millisecond_gets_workers_by_itself():
     assert dqn_cli.evaluate(run.checkpoint, Stroll, episodes=1).info["pid"] != os.getpid()
     assert Task(Stroll, Settings()).workers(16) == 0
     slow = Task(lambda: Stroll(sleep=1e-3), Settings())
-    assert (slow.workers(2), slow.evaluation_lanes(2)) == (2, 2)
+    assert (slow.workers(2), slow.evaluation_copies(2)) == (2, 2)
 
 
 def test_an_environment_that_cannot_travel_stays_here_unless_workers_are_asked_for(caplog):
@@ -122,5 +123,17 @@ def test_the_seed_holds_for_an_environment_that_draws_from_the_global_generators
 
 def test_ctrl_c_that_reaches_a_worker_as_on_windows_leaves_it_running():
     with contextlib.closing(Task(Stroll, Settings(workers=1)).open(1)) as group:
-        group._workers[0].send_signal(signal.SIGINT)
+        group._workers[0].process.send_signal(signal.SIGINT)
         assert len(group.reset([0], [0])["numbers"]) == 1
+
+
+def test_a_worker_gets_the_time_to_close_its_environments():
+    class Slow(Stroll):
+        def close(self):
+            if os.getpid() != parent:
+                time.sleep(2.2)
+                Path("closed").touch()
+
+    parent = os.getpid()
+    train(Slow, workers=1, n_envs=1, steps=8)
+    assert Path("closed").exists()

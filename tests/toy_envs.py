@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 import dqn_cli
+from dqn_cli.agent.actor import Actor
 from dqn_cli.storage import checkpoint
 
 QUICK = {
@@ -41,6 +42,16 @@ def assert_same_weights(first, second):
 
 def in_file(name):
     return f"{Path(__file__).resolve()}:{name}"
+
+
+class Rule(Actor):
+    """An actor without a network: `choose` maps its frame stacks to actions."""
+
+    def __init__(self, choose, frames):
+        self.choose, self._frames, self.inputs = choose, frames, {}
+
+    def greedy(self):
+        return self.choose(self.inputs)
 
 
 class Quiz(gym.Env):

@@ -1,1 +1,1 @@
-"""The learner, its TD rules, exploration and replay."""
+"""Deep Q-learning itself: acting, exploring, the replay, the TD target and its loss."""

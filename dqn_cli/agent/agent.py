@@ -1,24 +1,36 @@
-"""The agent as the loop sees it: it acts, observes and learns."""
+"""The agent as the loop sees it: it acts, stores and learns."""
 
-import operator
-from typing import Any
+import msgspec
+import numpy as np
 
-from dqn_cli.agent.bootstrap import legal_actions
-from dqn_cli.agent.exploration import Explorer
-from dqn_cli.agent.learner import Learner
+from dqn_cli.agent.actor import Actor
+from dqn_cli.agent.exploration import Explorer, ExplorerState
+from dqn_cli.agent.learner import Learner, LearnerState
 from dqn_cli.agent.q_function import QFunction
-from dqn_cli.agent.replay import ReplayBuffer
+from dqn_cli.agent.replay.buffer import ReplayBuffer, ReplayState
 from dqn_cli.engines.base import Engine
-from dqn_cli.envs import frames
-from dqn_cli.envs.group import Outcome, Spaces
-from dqn_cli.envs.observations import Fields
+from dqn_cli.envs.episodes import Step
+from dqn_cli.envs.group import Spaces
+from dqn_cli.envs.observations import Observations, legal_actions
 from dqn_cli.settings import Settings
+
+
+class AgentState(msgspec.Struct):
+    steps: int
+    actions: list[int]
+    greedy: list[bool]
+    inputs: dict[str, np.ndarray]
+    replay: ReplayState
+    learner: LearnerState
+    explorer: ExplorerState
 
 
 class Agent:
     def __init__(self, engine: Engine, spaces: Spaces, settings: Settings) -> None:
-        s = self._settings = settings
+        s = settings
         self.q = QFunction(engine, settings)
+        self.actor = Actor(self.q, spaces.observations, "online", noise=True)
+        self.explorer = Explorer(settings, spaces.actions.count)
         self.replay = ReplayBuffer(
             s.buffer_size,
             spaces.fields,
@@ -31,58 +43,76 @@ class Agent:
             seed=s.seed,
         )
         self.learner = Learner(self.q, self.replay, settings)
-        self.explorer = Explorer(settings, spaces.actions.count)
         self.steps = 0
-        self.actions: list[int] = []  # chosen, and not yet observed
-        self._greedy: list[bool] = []
-        self.whole = False  # whether its state may be saved: not while it changes
+        self.actions: list[int] = []  # those of the step that is under way
+        self._is_greedy: list[bool] = []  # for each of them
+        self._was_greedy: list[bool] = []  # and for each of the step before
+        self.whole = False  # whether it may be saved: not from `act` to the end of `learn`
 
-    def act(self, observations: Fields) -> None:
-        best = self.q.greedy("online", observations, noise=True)
-        self.actions = self.explorer.act(best, legal_actions(observations), self.steps)
-        self._greedy = [action == greedy for action, greedy in zip(self.actions, best, strict=True)]
-        self.whole = True
+    def begin(self, observations: Observations) -> None:
+        """Choose the first actions of a new run."""
+        self.actor.see(observations)
+        self._choose()
 
-    def observe(self, observations: Fields, outcome: Outcome) -> None:
-        self.whole = False  # until it has acted again
-        rewards, terminated = outcome.rewards, outcome.terminated
-        if self._settings.clip_rewards:
-            rewards = [max(-1.0, min(1.0, reward)) for reward in rewards]
-        if self._settings.life_loss_ends and outcome.life_lost:
-            terminated = [a or b for a, b in zip(terminated, outcome.life_lost, strict=True)]
-        ended = [*map(operator.or_, outcome.terminated, outcome.truncated)]
-        step = self.actions, rewards, terminated, ended, self._greedy
-        self.replay.extend(frames.newest(observations), outcome.observations, *step)
-        if outcome.endings:
-            self.explorer.restart(outcome.endings)
-        self.steps += len(rewards)
-        self.explorer.observe(rewards, terminated, self.steps)
+    def act(self, last_step: Step | None) -> list[int]:
+        """Choose the actions that follow this step. Before any step, they are chosen already."""
+        self.whole = False
+        if last_step:
+            self.steps += len(last_step.actions)
+            self.actor.see(last_step.latest, began=last_step.ended)
+            if last_step.ended:
+                self.explorer.restart(last_step.ended)
+            self.explorer.observe(last_step.rewards, last_step.terminal, self.steps)
+            self._choose()
+        return self.actions
+
+    def store(self, step: Step | None) -> None:
+        if step:
+            self.replay.extend(
+                step.observations,
+                step.actions,
+                step.rewards,
+                step.terminal,
+                step.next_observations,
+                step.ended,
+                self._was_greedy,
+            )
 
     def learn(self) -> None:
-        self.whole = False
         self.learner.learn(self.steps)
         self.whole = True
 
-    def abandon(self, lanes: list[int], observations: Fields) -> None:
-        """These lanes were reset in mid-episode, and now show `observations`."""
+    def abandon(self, copies: list[int], observations: Observations) -> None:
+        """These copies were reset in mid-episode, so all choose again from `observations`."""
         self.whole = False
-        self.replay.end_episodes(lanes)
-        self.explorer.restart(lanes)
-        self.act(observations)
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "steps": self.steps,
-            "actions": self.actions,
-            "greedy": self._greedy,
-            "replay": self.replay.state(),
-            "learner": self.learner.state(),
-            "explorer": self.explorer.state(),
-        }
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.steps, self.actions, self._greedy = state["steps"], state["actions"], state["greedy"]
-        self.replay.restore(state["replay"])
-        self.learner.restore(state["learner"])
-        self.explorer.restore(state["explorer"])
+        self.replay.end_episodes(copies)
+        self.explorer.restart(copies)
+        self.actor.restart(observations, copies)
+        self._choose()
         self.whole = True
+
+    def state(self) -> AgentState:
+        return AgentState(
+            steps=self.steps,
+            actions=self.actions,
+            greedy=self._is_greedy,
+            inputs=self.actor.inputs,
+            replay=self.replay.state(),
+            learner=self.learner.state(),
+            explorer=self.explorer.state(),
+        )
+
+    def restore(self, state: AgentState) -> None:
+        self.steps, self.actions, self._is_greedy = state.steps, state.actions, state.greedy
+        self.actor.inputs = state.inputs
+        self.replay.restore(state.replay)
+        self.learner.restore(state.learner)
+        self.explorer.restore(state.explorer)
+
+    def _choose(self) -> None:
+        greedy = self.actor.greedy()
+        self.actions = self.explorer.act(greedy, legal_actions(self.actor.inputs), self.steps)
+        self._was_greedy = self._is_greedy
+        self._is_greedy = [
+            action == best for action, best in zip(self.actions, greedy, strict=True)
+        ]

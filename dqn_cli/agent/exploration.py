@@ -3,8 +3,8 @@
 import itertools
 import random
 from collections.abc import Iterable
-from typing import Any
 
+import msgspec
 import numpy as np
 
 from dqn_cli.settings import Settings
@@ -12,11 +12,20 @@ from dqn_cli.settings import Settings
 HOLD_POWER = 2.0  # a random action is held for n steps with odds of 1 / n to this power
 SEARCH_POWER = 1.3  # longer holds while there is nothing to exploit
 LOWEST_RUNG = 1e-3  # a geometric ladder cannot start from 0
-RUNG_CHANGE = 1e-3  # the chance a step, so that an endless episode does not keep one ε
+RUNG_CHANGE = 1e-3  # the chance of a new ε at each step, for episodes that never end
+
+
+class ExplorerState(msgspec.Struct):
+    random: np.ndarray
+    final_eps: list[float]
+    first_reward: float | None
+    decay_start: int | None
+    held: list[int]
+    steps_held: list[int]
 
 
 class Explorer:
-    """Lane i of n draws each episode's ε from the i-th n-th of a geometric ladder."""
+    """The ladder is a geometric range of ε. Each copy draws every episode's from its own rung."""
 
     def __init__(self, settings: Settings, actions: int) -> None:
         self._settings, self._actions = settings, range(actions)
@@ -41,54 +50,54 @@ class Explorer:
     def act(self, greedy: list[int], legal: np.ndarray | None, steps: int) -> list[int]:
         decay, chance, actions = self._decay(steps), self._random.random, greedy.copy()
         odds = self._search_odds if self._decay_start is None else self._hold_odds
-        for lane, final_eps in enumerate(self._final_eps):
-            if self._steps_held[lane] and (legal is None or legal[lane, self._held[lane]]):
-                self._steps_held[lane] -= 1
-                actions[lane] = self._held[lane]
+        for copy, final_eps in enumerate(self._final_eps):
+            if self._steps_held[copy] and (legal is None or legal[copy, self._held[copy]]):
+                self._steps_held[copy] -= 1
+                actions[copy] = self._held[copy]
             elif (draw := chance()) < decay + (1 - decay) * final_eps:
-                choices = self._actions if legal is None else legal[lane].nonzero()[0].tolist()
-                actions[lane] = self._held[lane] = self._random.choice(choices)
-                self._steps_held[lane] = self._random.choices(self._holds, cum_weights=odds)[0] - 1
+                choices = self._actions if legal is None else legal[copy].nonzero()[0].tolist()
+                actions[copy] = self._held[copy] = self._random.choice(choices)
+                self._steps_held[copy] = self._random.choices(self._holds, cum_weights=odds)[0] - 1
             elif draw > 1 - RUNG_CHANGE:
-                self.restart([lane])
+                self.restart([copy])
         return actions
 
     def observe(self, rewards: list[float], terminated: list[bool], steps: int) -> None:
-        """Until some outcome differs, all actions look alike, and greed would only stand still."""
+        """Let ε start to fall once two steps have differed. Before, no action looks better."""
         if self._decay_start is None:
             if self._first_reward is None:
                 self._first_reward = rewards[0]
             if any(terminated) or any(reward != self._first_reward for reward in rewards):
                 self._decay_start = max(steps, self._settings.learning_starts)
 
-    def restart(self, lanes: Iterable[int]) -> None:
-        """These lanes begin a new episode."""
+    def restart(self, copies: Iterable[int]) -> None:
+        """These copies begin a new episode."""
         low = max(self._settings.exploration_final_eps, LOWEST_RUNG)
         high = self._settings.exploration_top_eps
-        for lane in lanes:
-            self._steps_held[lane] = 0
+        for copy in copies:
+            self._steps_held[copy] = 0
             if high > low:
-                height = (lane + self._random.random()) / len(self._final_eps)
-                self._final_eps[lane] = low * (high / low) ** height
+                height = (copy + self._random.random()) / len(self._final_eps)
+                self._final_eps[copy] = low * (high / low) ** height
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "random": np.array(self._random.getstate()[1], np.uint32),
-            "final_eps": self._final_eps.copy(),
-            "first_reward": self._first_reward,
-            "decay_start": self._decay_start,
-            "held": self._held.copy(),
-            "steps_held": self._steps_held.copy(),
-        }
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self._random.setstate((random.Random.VERSION, tuple(state["random"].tolist()), None))
-        self._final_eps, self._held, self._steps_held = (
-            state["final_eps"],
-            state["held"],
-            state["steps_held"],
+    def state(self) -> ExplorerState:
+        return ExplorerState(
+            random=np.array(self._random.getstate()[1], np.uint32),
+            final_eps=self._final_eps.copy(),
+            first_reward=self._first_reward,
+            decay_start=self._decay_start,
+            held=self._held.copy(),
+            steps_held=self._steps_held.copy(),
         )
-        self._first_reward, self._decay_start = state["first_reward"], state["decay_start"]
+
+    def restore(self, state: ExplorerState) -> None:
+        self._random.setstate((random.Random.VERSION, tuple(state.random.tolist()), None))
+        self._final_eps, self._held, self._steps_held = (
+            state.final_eps,
+            state.held,
+            state.steps_held,
+        )
+        self._first_reward, self._decay_start = state.first_reward, state.decay_start
 
     def _decay(self, steps: int) -> float:
         """1 through the warm-up, then falling in a straight line to 0."""

@@ -1,19 +1,19 @@
-"""Q-learning: fit the online network to TD targets from the replay, and sync its followers."""
+"""Q-learning: fit the online network to TD targets, and let the other networks follow it."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from dqn_cli.agent import bootstrap
-from dqn_cli.agent.bootstrap import legal_actions
-from dqn_cli.agent.calibration import Calibration
-from dqn_cli.agent.heads import Categorical
+from dqn_cli.agent.objective import Objective
 from dqn_cli.agent.q_function import QFunction
-from dqn_cli.agent.replay import Batch, ReplayBuffer
-from dqn_cli.agent.samplers import Prioritized, Uniform
-from dqn_cli.engines.base import MOMENTS, NETWORKS, Array, Network
-from dqn_cli.envs.observations import Fields
+from dqn_cli.agent.replay import Draw, ReplayBuffer
+from dqn_cli.agent.replay.samplers import Prioritized, PrioritizedState, Uniform
+from dqn_cli.agent.scaling import Scaling, ScalingState
+from dqn_cli.engines.architecture import Weights
+from dqn_cli.engines.base import MOMENTS, NETWORKS, EngineState, Network
+from dqn_cli.envs.observations import Array
 from dqn_cli.errors import Diverged
 from dqn_cli.settings import Settings
 
@@ -24,24 +24,42 @@ AVERAGE_RATE = 0.25
 LARGEST_IN_UNITS = 1e15  # beyond this, the square of a reward overflows in the gradient's norm
 
 
+class Reading(NamedTuple):
+    """A sample of how learning goes. Its numbers stay on the device until the log needs them."""
+
+    step: int
+    loss: Array
+    mean_q: Array
+
+
+class LearnerState(msgspec.Struct):
+    updates: int
+    syncs: int
+    clock: int
+    blocks: int
+    weights: dict[str, Weights]  # of each network, and of Adam's moments
+    engine: EngineState
+    sampler: PrioritizedState | None
+    scaling: ScalingState
+    readings: list[tuple[int, float, float]]
+
+
 class Learner:
     def __init__(self, q: QFunction, replay: ReplayBuffer, settings: Settings) -> None:
         s = self._settings = settings
         self._q, self._engine, self._replay = q, q.engine, replay
-        self._xp: Any = q.engine.device.xp
         self._sampler = (
             Prioritized(replay, s.priority_alpha, s.priority_beta, s.priority_beta_steps, s.seed)
             if s.prioritized
             else Uniform(replay)
         )
-        self.calibration = Calibration(q, replay, settings)
+        self.scaling = Scaling(q, replay, settings)
         self.policy_network: Network = "average" if s.average_steps else "online"
         self.updates = self.syncs = self._clock = self._blocks = 0
         block_rows = IMAGE_BLOCK_ROWS if q.engine.architecture.images else BLOCK_ROWS
         self._block_size = max(1, block_rows // s.batch_size)
-        self._rows = q.engine.device.put(np.arange(s.batch_size))
-        self._learn_block = q.engine.device.compile(self._block)
-        self._readings: list[tuple[int, Array, Array]] = []  # the step, the loss and the value
+        self._descend_on_device = q.engine.device.compile(self._descend)
+        self._readings: list[Reading] = []
 
     def learn(self, steps: int) -> None:
         """Do the updates and syncs that are due after `steps` steps, in their order."""
@@ -51,7 +69,7 @@ class Learner:
             self._clock = min(steps, (self._clock // interval + 1) * interval)
             rounds = self._clock // s.train_freq - s.learning_starts // s.train_freq
             if (due := rounds * s.gradient_steps - self.updates) > 0:
-                self.calibration.refresh(steps)
+                self.scaling.refresh(steps)
                 for done in range(0, due, self._block_size):
                     self._update(min(self._block_size, due - done))
             if self._clock % interval == 0:
@@ -60,62 +78,35 @@ class Learner:
         if averaging and (passed := steps // averaging - before // averaging):
             self._engine.blend("average", 1 - (1 - AVERAGE_RATE) ** passed)
 
-    def targets(self, batch: Batch) -> Array:
-        """What the outputs for the actions taken should be, [batch, atoms]."""
-        s, xp, head, predict = self._settings, self._xp, self._q.head, self._engine.predict
-        returns = batch.returns * self.calibration.inverse_unit
-        later, legal = batch.next_observations, legal_actions(batch.next_observations)
-        beliefs = head.beliefs(predict("target", later, True))
-        values = (
-            self._q.values_of(predict("online", later, True)) if s.double else head.values(beliefs)
-        )
-        if not s.munchausen:
-            return head.target(
-                returns, batch.discounts, bootstrap.greedy(xp, beliefs, values, legal)
-            )
-        now, temperature = batch.observations, s.munchausen_temperature
-        values_now = self._q.values_of(predict("target", now, True))
-        bonus = bootstrap.munchausen_bonus(
-            xp, values_now, legal_actions(now), batch.actions, temperature
-        )
-        belief, entropy = bootstrap.soft(xp, beliefs, values, legal, temperature)
-        return head.target(returns + bonus + batch.discounts * entropy, batch.discounts, belief)
-
-    def _average_interval(self, steps: int) -> int:
-        """A young run averages over about its last tenth, or its first weights would linger."""
-        young = max(100, 1 << (max(0, steps - self._settings.learning_starts) // 64).bit_length())
-        return min(young, math.ceil(self._settings.average_steps * AVERAGE_RATE))
-
-    def _block(self, drawn: Fields) -> tuple[Array, Array]:
-        """Several updates, wholly on the device. Returns their outputs and their targets."""
-        xp, size = self._xp, self._settings.batch_size
-        batch = self._replay.gather(drawn)
-        targets = self.targets(batch)
-        chosen = xp.empty_like(targets)
-        for start in range(0, len(targets), size):
-            part = slice(start, start + size)
-            outputs = self._engine.forward(
-                {name: x[part] for name, x in batch.observations.items()}
-            )
-            taken = self._rows, batch.actions[part]
-            chosen[part] = outputs[taken]
-            weights = drawn["weights"][part, None] / size if "weights" in drawn else 1 / size
-            gradient = xp.zeros_like(outputs)
-            gradient[taken] = weights * self._q.head.gradient(chosen[part], targets[part])
-            self._engine.backward(gradient)
-        return chosen, targets
-
     def _update(self, count: int) -> None:
-        head, unit = self._q.head, self._q.unit
-        drawn = self._sampler.draw(count * self._settings.batch_size, self._clock)
-        chosen, targets = self._learn_block(drawn)
+        """Take `count` steps of gradient descent, on one draw from the replay."""
+        draw = self._sampler.draw(count * self._settings.batch_size, self._clock)
+        objective = self._descend_on_device(draw)
         if self._settings.prioritized:
-            self._sampler.report(head.error(chosen, targets))
+            self._sampler.report(objective.td_errors())
         if self._blocks % BLOCKS_PER_READING == 0:
-            loss, value = head.loss(chosen, targets).mean(), self._q.values_of(chosen).mean() * unit
-            self._readings.append((self._clock, loss, value))
+            self._readings.append(Reading(self._clock, objective.loss(), objective.mean_q()))
         self.updates += count
         self._blocks += 1
+
+    def _descend(self, draw: Draw) -> Objective:
+        """The part of `_update` that never leaves the device."""
+        batch, size = self._replay.gather(draw), self._settings.batch_size
+        objective = Objective(self._q, batch, draw.weights, self._settings)
+        for start in range(0, len(batch.actions), size):
+            rows = slice(start, start + size)
+            outputs = self._engine.forward({k: v[rows] for k, v in batch.observations.items()})
+            self._engine.backward(objective.gradient(outputs, rows))
+        return objective
+
+    def _average_interval(self, steps: int) -> int:
+        """Steps between two moves of the averaged network towards the online one.
+
+        Early on they are fewer, so that the average covers only the run's last tenth or so, and
+        the random first weights soon fade.
+        """
+        young = max(100, 1 << (max(0, steps - self._settings.learning_starts) // 64).bit_length())
+        return min(young, math.ceil(self._settings.average_steps * AVERAGE_RATE))
 
     def metrics(self) -> dict[str, float]:
         """Means since the last call. Only here does the host wait for a loss."""
@@ -123,32 +114,33 @@ class Learner:
         if not readings:
             return {}
         _, loss, value = np.mean(readings, axis=0).tolist()
-        metrics = {"train/loss": loss, "train/q_mean": value}
-        if isinstance(self._q.head, Categorical):
-            metrics["train/support_clipping"] = float(self._q.head.clipped[0])
-        return metrics
+        return {"train/loss": loss, "train/q_mean": value} | self._q.head.metrics()
 
-    def policy_weights(self) -> dict[str, np.ndarray]:
+    def policy_weights(self) -> Weights:
         return self._finite_weights(self.policy_network)
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "counters": [self.updates, self.syncs, self._clock, self._blocks],
-            "weights": {part: self._finite_weights(part) for part in (*NETWORKS, *MOMENTS)},
-            "engine": self._engine.state(),
-            "sampler": self._sampler.state(),
-            "calibration": self.calibration.state(),
-            "readings": self._finite_readings(),
-        }
+    def state(self) -> LearnerState:
+        return LearnerState(
+            updates=self.updates,
+            syncs=self.syncs,
+            clock=self._clock,
+            blocks=self._blocks,
+            weights={part: self._finite_weights(part) for part in (*NETWORKS, *MOMENTS)},
+            engine=self._engine.state(),
+            sampler=self._sampler.state(),
+            scaling=self.scaling.state(),
+            readings=self._finite_readings(),
+        )
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.updates, self.syncs, self._clock, self._blocks = state["counters"]
-        for part, weights in state["weights"].items():
+    def restore(self, state: LearnerState) -> None:
+        self.updates, self.syncs = state.updates, state.syncs
+        self._clock, self._blocks = state.clock, state.blocks
+        for part, weights in state.weights.items():
             self._engine.load(part, weights)
-        self._engine.restore(state["engine"])
-        self._sampler.restore(state["sampler"])
-        self.calibration.restore(state["calibration"])
-        self._readings = [(step, loss, value) for step, loss, value in state["readings"]]
+        self._engine.restore(state.engine)
+        self._sampler.restore(state.sampler)
+        self.scaling.restore(state.scaling)
+        self._readings = [Reading(*reading) for reading in state.readings]
 
     def _finite_readings(self) -> list[tuple[int, float, float]]:
         readings = [(step, float(loss), float(value)) for step, loss, value in self._readings]
@@ -157,7 +149,7 @@ class Learner:
                 raise self._diverged("loss", step)
         return readings
 
-    def _finite_weights(self, part: str) -> dict[str, np.ndarray]:
+    def _finite_weights(self, part: str) -> Weights:
         weights = self._engine.weights(part)
         if not all(np.isfinite(values).all() for values in weights.values()):
             raise self._diverged("loss, and with it a weight,", self._clock)
@@ -167,7 +159,7 @@ class Learner:
         largest = float(abs(self._replay.steps["reward"]).max())
         way_out = (
             f"A reward of size {largest:g} overflowed it. Make that reward smaller."
-            if largest > LARGEST_IN_UNITS * self._q.unit
+            if largest > LARGEST_IN_UNITS * self._q.head.unit
             else "Start again with a lower --learning-rate."
         )
         return Diverged(

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dqn_cli import config
 from dqn_cli.cli.options import (
     MAX_STEPS_HELP,
     CheckpointOption,
@@ -15,9 +14,10 @@ from dqn_cli.cli.options import (
     count_option,
 )
 from dqn_cli.cli.output import say
+from dqn_cli.settings import notation
 
 if TYPE_CHECKING:
-    from dqn_cli.evaluate import Evaluation
+    from dqn_cli.inference.evaluation import Evaluation
 
 
 def evaluate(
@@ -50,11 +50,11 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> dict[str, Any]:
     """Play greedy episodes with a checkpoint, and report the mean return with its interval."""
-    from dqn_cli.evaluate import evaluate
-    from dqn_cli.policy import load
+    from dqn_cli.inference.evaluation import evaluate
+    from dqn_cli.inference.policy import load
 
     policy = load(checkpoint, network=network, device=device)
-    env_args = config.parse_pairs(env_arg or [])
+    env_args = notation.parse_pairs(env_arg or [])
     film = None
     if video is not None:  # first, so that an environment that cannot render fails at once
         from dqn_cli.video import record

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dqn_cli import config
 from dqn_cli.cli.options import MAX_STEPS_HELP, EnvArgOption, JsonFlag, count_option
 from dqn_cli.cli.output import say
+from dqn_cli.settings import notation
 
 if TYPE_CHECKING:
     from dqn_cli.exact import Mistake, Solution
@@ -45,7 +45,7 @@ def exact(
     """Solve the Bellman equations of a tabular task, and show how far a checkpoint falls short."""
     from dqn_cli.exact import solve
 
-    env_args = config.parse_pairs(env_arg or [])
+    env_args = notation.parse_pairs(env_arg or [])
     found = solve(
         env, checkpoint, gamma=gamma, epsilon=epsilon, env_args=env_args, max_steps=max_steps
     )

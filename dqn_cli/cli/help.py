@@ -6,8 +6,8 @@ import typer
 from typer.core import TyperCommand
 
 from dqn_cli.cli.options import flag
-from dqn_cli.config import OTHER_NAMES
 from dqn_cli.machine import shell_command
+from dqn_cli.settings.loading import OTHER_NAMES
 
 FLAG_COLUMN = 22
 

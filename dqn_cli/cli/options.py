@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from dqn_cli import config
 from dqn_cli.errors import InputError
-from dqn_cli.settings import MAIN
+from dqn_cli.settings import loading, notation
+from dqn_cli.settings.schema import MAIN
 
 
 def main_option(name: str, metavar: str | None, text: str) -> Any:
@@ -22,7 +22,7 @@ def count_option(text: str, most: int) -> Any:
 
     def read(given: str | int) -> int:
         try:
-            count = msgspec.convert(config.parse_whole(str(given)), int, strict=False)
+            count = msgspec.convert(notation.parse_whole(str(given)), int, strict=False)
         except InputError as error:
             raise typer.BadParameter(str(error)) from None
         except (ValueError, msgspec.ValidationError):
@@ -70,7 +70,7 @@ def flag(name: str) -> str:
 
 
 def shown_default(name: str) -> str | None:
-    default = config.FIELDS[name].default
+    default = loading.FIELDS[name].default
     if isinstance(default, tuple):
         return ",".join(map(str, default))
     if isinstance(default, bool):
@@ -81,7 +81,7 @@ def shown_default(name: str) -> str | None:
 def with_settings(command: Callable[..., Any]) -> Callable[..., Any]:
     """Give a command that takes **settings a flag for each. `given_settings` reads them."""
     own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
-    flags = [_parameter(name) for name in config.FIELDS]
+    flags = [_parameter(name) for name in loading.FIELDS]
     command.__signature__ = inspect.Signature([*flags, *own])  # type: ignore[attr-defined]
     command.__annotations__ = {p.name: p.annotation for p in (*flags, *own)}
     return command
@@ -89,14 +89,14 @@ def with_settings(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def given_settings(options: dict[str, Any]) -> dict[str, Any]:
     return {
-        name: config.parse_pairs(value) if isinstance(value, list) else value
+        name: notation.parse_pairs(value) if isinstance(value, list) else value
         for name, value in options.items()
         if value is not None
     }
 
 
 def _parameter(name: str) -> inspect.Parameter:
-    about, kind = config.about(name), type(config.type_of(name)).__name__
+    about, kind = loading.about(name), type(loading.type_of(name)).__name__
     names, default = flag(name), shown_default(name)
     metavar: str | None = METAVARS.get(name) or {"IntType": "N", "FloatType": "X"}.get(kind, "NAME")
     value_type: Any = str  # `config` reads it, so a flag means what that text in a file does
@@ -106,7 +106,7 @@ def _parameter(name: str) -> inspect.Parameter:
         metavar, value_type = "KEY=VALUE", list[str]
     text = about.description
     if kind == "LiteralType":
-        text += f" ({', '.join(config.type_of(name).values)})"
+        text += f" ({', '.join(loading.type_of(name).values)})"
     text += f" Default: {default}." if default else ""
     option = typer.Option(
         names, help=text, metavar=metavar, rich_help_panel=about.title, show_default=False

@@ -37,8 +37,16 @@ def is_terminal() -> bool:
 
 
 class _Notices(logging.Handler):
+    """Says each thing once, though every copy of an environment or run of a sweep may log it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage(), fg="yellow" if record.levelno >= logging.WARNING else None)
+        if (message := record.getMessage()) not in self._said:
+            self._said.add(message)
+            say(message, fg="yellow" if record.levelno >= logging.WARNING else None)
 
 
 @contextlib.contextmanager

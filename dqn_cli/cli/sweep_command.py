@@ -81,7 +81,7 @@ def sweep(
 
 
 def _sum_up(result: "SweepResult") -> None:
-    from dqn_cli.experiments.axes import describe
+    from dqn_cli.settings.grid import describe
 
     runs = result.runs
     failures: dict[str, list[str]] = {}

@@ -5,8 +5,8 @@ import datetime
 from collections.abc import Iterator
 
 from dqn_cli.cli.output import is_terminal, printable, say
-from dqn_cli.experiments.jobs import Advanced
-from dqn_cli.experiments.scheduler import SweepProgress, SweepRun
+from dqn_cli.experiments.sweep.jobs import Advanced
+from dqn_cli.experiments.sweep.scheduler import SweepProgress, SweepRun
 
 QUIET_SECONDS, FRAME_SECONDS = 30, 0.2
 
@@ -32,7 +32,7 @@ def _status(progress: SweepProgress) -> str:
     return "  ·  ".join([*parts, str(datetime.timedelta(seconds=int(progress.seconds)))])
 
 
-class Lines:
+class SweepLines:
     def __init__(self) -> None:
         self._told: int | None = None
         self._shown_at = 0.0
@@ -60,7 +60,7 @@ class Lines:
             say(f"{_status(progress)}  ·  {len(progress.running)} running, {steps:,} steps in")
 
 
-class Panel(Lines):
+class SweepPanel(SweepLines):
     def __init__(self) -> None:
         from rich.console import Console
         from rich.live import Live
@@ -89,6 +89,6 @@ class Panel(Lines):
 
 
 @contextlib.contextmanager
-def display() -> Iterator[Lines]:
-    with contextlib.closing(Panel() if is_terminal() else Lines()) as screen:
+def display() -> Iterator[SweepLines]:
+    with contextlib.closing(SweepPanel() if is_terminal() else SweepLines()) as screen:
         yield screen

@@ -44,8 +44,8 @@ def train(
 
     Only --env is needed: dqn train --env CartPole-v1
     """
-    from dqn_cli.cli.display import display
-    from dqn_cli.train import train
+    from dqn_cli.cli.train_display import display
+    from dqn_cli.training.loop import train
 
     settings = given_settings(options)
     with display() as screen:

@@ -1,6 +1,7 @@
 """The shape of a Q-network, and its named weights, which every engine reads and writes."""
 
 import math
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -8,11 +9,19 @@ import numpy as np
 from dqn_cli.envs.group import Spaces
 from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
+from dqn_cli.usercode import Name
 
 Weights = dict[str, np.ndarray]
 
 MAX_WEIGHTS = 200_000_000
-BUILT_IN = ("auto", "mlp", "conv")
+
+
+class OutputMap(NamedTuple):
+    """A linear change to each action's atoms: they become `atoms @ mix + offset`."""
+
+    mix: np.ndarray
+    offset: np.ndarray
+    noise: float = 1  # the factor for a noisy layer's noise
 
 
 class Architecture(msgspec.Struct, frozen=True):
@@ -31,14 +40,14 @@ class Architecture(msgspec.Struct, frozen=True):
     dueling: bool = False
     noisy: bool = False
     clip_inputs: bool = False
-    factory: str | None = None  # the user's module, as file.py:factory
+    factory: Name | None = None  # what makes the user's own module
 
     @classmethod
     def of(cls, spaces: Spaces, settings: Settings) -> "Architecture":
         observations, depth = spaces.observations, settings.frame_stack
         pictures = {n: m[0] for n, m in observations.members.items() if n.startswith("image")}
         numbers = observations.fields.get("numbers")
-        sizes = observations.categories[1]
+        sizes = observations.categories.sizes
         architecture = cls(
             numbers=depth * numbers.shape[0] if numbers else 0,
             lookups=depth * len(sizes),
@@ -48,12 +57,12 @@ class Architecture(msgspec.Struct, frozen=True):
             frame_stack=depth,
             hidden=settings.hidden,
             actions=spaces.actions.count,
-            atoms=1 if settings.head == "scalar" else settings.atoms,
+            atoms=settings.atoms_per_action,
             layer_norm=settings.layer_norm,
             dueling=settings.dueling,
             noisy=settings.noisy,
             clip_inputs=settings.normalize_observations,
-            factory=None if settings.network in BUILT_IN else settings.network,
+            factory=own_network(settings.network),
         )
         if architecture.size > MAX_WEIGHTS:
             raise InputError(
@@ -98,6 +107,35 @@ class Architecture(msgspec.Struct, frozen=True):
             shapes |= {f"layers.{layer}.weight": (width, fan_in), f"layers.{layer}.bias": (width,)}
         return shapes
 
+    def is_output(self, name: str) -> bool:
+        """Whether this weight feeds the outputs directly. With no hidden layer, the table does."""
+        return name.startswith(f"layers.{len(self.hidden)}.") or (
+            name == "table" and not self.hidden
+        )
+
+    def input_scaling(self, shift: np.ndarray, scale: np.ndarray) -> Weights:
+        """The weights by which each frame's numbers enter as (x − shift) × scale."""
+        return {
+            "shift": np.tile(shift, self.frame_stack),
+            "scale": np.tile(scale, self.frame_stack),
+        }
+
+    def with_outputs_mapped(self, weights: Weights, change: OutputMap) -> Weights:
+        """The output weights of a network that gives what these do, after the change."""
+
+        def mapped(name: str, values: np.ndarray) -> np.ndarray:
+            if is_noise(name) or not values.size:
+                return values * np.float32(change.noise)
+            moved = change.mix.T @ values.reshape(len(values) // self.atoms, self.atoms, -1)
+            moved += change.offset[:, None] if name.endswith("bias") else 0
+            return moved.reshape(values.shape).astype(np.float32)
+
+        return {
+            name: mapped(name, values.T).T if name == "table" else mapped(name, values)
+            for name, values in weights.items()
+            if self.is_output(name)
+        }
+
     def initial_weights(self, features: int, seed: int) -> Weights:
         """Uniform in ±1/√fan-in, as in torch. The table counts as a one-hot input."""
         rng = np.random.default_rng(seed)
@@ -108,3 +146,19 @@ class Architecture(msgspec.Struct, frozen=True):
                 fan_in = fan_ins[0 if name == "table" else int(name.split(".")[1])]
                 weights[name] = (2 * rng.random(shape, np.float32) - 1) / math.sqrt(fan_in)
         return weights
+
+
+def is_noise(name: str) -> bool:
+    """Whether this weight is the spread of a noisy layer."""
+    return name.endswith("_sigma")
+
+
+def own_network(network: str) -> Name | None:
+    """The user's code that the setting names, or None for one of our networks."""
+    if network in ("auto", "mlp", "conv"):
+        return None
+    if (name := Name.of(network)).kind != "file":
+        raise InputError(
+            f"network cannot be {network!r}. It takes auto, mlp, conv or file.py:factory."
+        )
+    return name

@@ -3,21 +3,30 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
+import msgspec
 import numpy as np
 
 from dqn_cli import machine
 from dqn_cli.engines.architecture import Architecture, Weights
-from dqn_cli.envs.observations import Fields
-
-Array = Any
-"""A NumPy array or a torch tensor, whichever the device holds."""
+from dqn_cli.envs.observations import Array, Observations
 
 Network = Literal["online", "target", "average"]
 NETWORKS: tuple[Network, ...] = ("online", "target", "average")
 MOMENTS = ("adam_mean", "adam_square")
 ADAM_EPSILON = 1e-8
+
+
+Arrays = TypeVar("Arrays", bound=tuple)
+"""A named tuple of arrays, some of which may be None."""
+
+
+class EngineState(msgspec.Struct):
+    """What is left to save beside the weights and moments."""
+
+    updates: int
+    random: dict[str, np.ndarray] = {}  # torch's generator, by the device that it belongs to
 
 
 class Device:
@@ -49,7 +58,11 @@ class Device:
     def free_bytes(self) -> int:
         return machine.free_bytes()
 
-    def compile(self, function: Callable[[Fields], Any]) -> Callable[[Fields], Any]:
+    def put_all(self, arrays: Arrays) -> Arrays:
+        kind: Any = type(arrays)
+        return kind(*(None if values is None else self.put(values) for values in arrays))
+
+    def compile(self, function: Callable[[Arrays], Any]) -> Callable[[Arrays], Any]:
         """Turn a function of arrays on the device into one of host arrays."""
         return function
 
@@ -67,9 +80,9 @@ class Engine(Protocol):
     def training(self) -> AbstractContextManager:
         """Set up the process for learning, and afterwards leave it as it was."""
 
-    def predict(self, network: Network, inputs: Fields, noise: bool = False) -> Array: ...
+    def predict(self, network: Network, inputs: Observations, noise: bool = False) -> Array: ...
 
-    def forward(self, inputs: Fields) -> Array:
+    def forward(self, inputs: Observations) -> Array:
         """The online network's outputs, remembered for `backward`."""
 
     def backward(self, output_gradient: Array) -> None:
@@ -84,7 +97,5 @@ class Engine(Protocol):
     def load(self, part: str, weights: Weights) -> None:
         """Overwrite the weights that are given."""
 
-    def state(self) -> dict[str, Any]:
-        """What is left to save beside the weights and moments."""
-
-    def restore(self, state: dict[str, Any]) -> None: ...
+    def state(self) -> EngineState: ...
+    def restore(self, state: EngineState) -> None: ...

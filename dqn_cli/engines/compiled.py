@@ -2,21 +2,20 @@
 
 import contextlib
 import math
-from typing import Any
 
 import numpy as np
 
-from dqn_cli import native
+from dqn_cli.engines import kernels
 from dqn_cli.engines.architecture import Architecture, Weights
-from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Device, Network
-from dqn_cli.envs.observations import Fields
+from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Device, EngineState, Network
+from dqn_cli.envs.observations import Observations
 from dqn_cli.settings import Settings
 
 LINE = 16  # floats in a cache line
 
 
 class CompiledEngine:
-    """Owns the memory that the kernels of `native.mlp` and `native.adam` work on."""
+    """Owns the memory that the kernels of `kernels.mlp` and `kernels.adam` work on."""
 
     name = "compiled"
 
@@ -37,7 +36,7 @@ class CompiledEngine:
         self._table_offsets = a.table_offsets
         self._outputs = _zeros(rows * a.actions * a.atoms).reshape(rows, a.actions, a.atoms)
         page = _whole_lines(rows * max(a.numbers, *a.widths)) + 5 * LINE  # spread over cache sets
-        memory, scratch = _zeros(3 * (len(a.widths) + 1) * page), _zeros(native.SCRATCH)
+        memory, scratch = _zeros(3 * (len(a.widths) + 1) * page), _zeros(kernels.SCRATCH)
         online, gradient = self._flat["online"], _zeros(size)
         spans = np.zeros(4 + 2 * self._indices.size, np.int64)
         self._dueling_atoms = a.atoms if a.dueling else 0
@@ -45,7 +44,7 @@ class CompiledEngine:
 
         self._forward, self._blend = {}, {}
         for name in NETWORKS:
-            self._forward[name] = native.bind(
+            self._forward[name] = kernels.bind(
                 "forward",
                 self._flat[name],
                 plan,
@@ -55,10 +54,10 @@ class CompiledEngine:
                 memory,
                 scratch,
             )
-            self._blend[name] = native.bind(
+            self._blend[name] = kernels.bind(
                 "blend", self._flat[name], online, plan, self._last_seen
             )
-        self._backward = native.bind(
+        self._backward = kernels.bind(
             "backward",
             online,
             plan,
@@ -70,7 +69,7 @@ class CompiledEngine:
             scratch,
         )
         moments = [self._flat[part] for part in MOMENTS]
-        self._adam = native.bind(
+        self._adam = kernels.bind(
             "adam_step", online, gradient, *moments, plan, self._indices, spans, self._last_seen
         )
         weights = a.initial_weights(a.numbers, settings.seed)
@@ -80,7 +79,7 @@ class CompiledEngine:
     def training(self) -> contextlib.AbstractContextManager:
         return contextlib.nullcontext()
 
-    def predict(self, network: Network, inputs: Fields, noise: bool = False) -> np.ndarray:
+    def predict(self, network: Network, inputs: Observations, noise: bool = False) -> np.ndarray:
         numbers, indices = inputs.get("numbers"), inputs.get("indices")
         rows = len(inputs["indices" if numbers is None else "numbers"])
         if rows > self._rows:
@@ -98,7 +97,7 @@ class CompiledEngine:
         self._forward[network](rows, *self._options)
         return self._outputs[:rows].copy()
 
-    def forward(self, inputs: Fields) -> np.ndarray:
+    def forward(self, inputs: Observations) -> np.ndarray:
         return self.predict("online", inputs)
 
     def backward(self, output_gradient: np.ndarray) -> None:
@@ -124,11 +123,11 @@ class CompiledEngine:
         if "table" in weights:  # any row may now differ between the networks
             self._copied_at = dict.fromkeys(NETWORKS, -1)
 
-    def state(self) -> dict[str, Any]:
-        return {"updates": self._updates}
+    def state(self) -> EngineState:
+        return EngineState(self._updates)
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._updates = state["updates"]
+    def restore(self, state: EngineState) -> None:
+        self._updates = state.updates
 
     def _write(self, part: str, weights: Weights) -> None:
         for name, values in weights.items():

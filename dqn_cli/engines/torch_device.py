@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dqn_cli.engines.base import Device
-from dqn_cli.envs.observations import Fields
+from dqn_cli.engines.base import Arrays, Device
 
 GRAPH_WARM_UP = 3
 
@@ -54,14 +53,14 @@ class TorchDevice(Device):
     def free_bytes(self) -> int:
         return torch.cuda.mem_get_info(self.name)[0] if self._cuda else super().free_bytes()
 
-    def compile(self, function: Callable[[Fields], Any]) -> Callable[[Fields], Any]:
+    def compile(self, function: Callable[[Arrays], Any]) -> Callable[[Arrays], Any]:
         graphs: dict[int, _Graph] = {}
 
-        def run(arrays: Fields) -> Any:
-            tensors = {name: self.put(values) for name, values in arrays.items()}
+        def run(arrays: Arrays) -> Any:
+            tensors = self.put_all(arrays)
             if not self._graph:
                 return function(tensors)
-            rows = len(next(iter(tensors.values())))
+            rows = len(tensors[0])
             if rows not in graphs:
                 graphs[rows] = _Graph(function)
             return graphs[rows](tensors)
@@ -72,10 +71,10 @@ class TorchDevice(Device):
 class _Graph:
     """Runs a function a few times on a side stream, then captures it and replays the capture."""
 
-    def __init__(self, function: Callable[[Fields], Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function, self._calls, self._side = function, 0, torch.cuda.Stream()
 
-    def __call__(self, tensors: Fields) -> Any:
+    def __call__(self, tensors: tuple) -> Any:
         self._calls += 1
         if self._calls <= GRAPH_WARM_UP:
             side = self._side
@@ -88,7 +87,8 @@ class _Graph:
             self._inputs, self._graph = tensors, torch.cuda.CUDAGraph()
             with torch.cuda.graph(self._graph, stream=self._side):
                 self._result = self._function(tensors)
-        for name, tensor in tensors.items():
-            self._inputs[name].copy_(tensor)
+        for captured, tensor in zip(self._inputs, tensors, strict=True):
+            if tensor is not None:
+                captured.copy_(tensor)
         self._graph.replay()
         return self._result

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from dqn_cli import native
+from dqn_cli.engines import kernels
 from dqn_cli.engines.architecture import Architecture, Weights
-from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Array, Device, Network
+from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Device, EngineState, Network
 from dqn_cli.engines.torch_device import TorchDevice
 from dqn_cli.engines.torch_network import QNetwork
-from dqn_cli.envs.observations import Fields
+from dqn_cli.envs.observations import Array, Observations
 from dqn_cli.settings import Settings
 
 
@@ -62,12 +62,12 @@ class TorchEngine:
             torch.set_num_threads(threads)
             random.set_rng_state(before)
 
-    def predict(self, network: Network, inputs: Fields, noise: bool = False) -> Array:
+    def predict(self, network: Network, inputs: Observations, noise: bool = False) -> Array:
         with torch.no_grad():
             outputs = self._modules[network].forward(_tensors(inputs), noise, None, self._bfloat16)
         return self._array(outputs)
 
-    def forward(self, inputs: Fields) -> Array:
+    def forward(self, inputs: Observations) -> Array:
         inputs = _tensors(inputs)
         if self.architecture.lookups:
             self._rows = self._online.table_rows(inputs)
@@ -124,14 +124,14 @@ class TorchEngine:
         tensors = {name: torch.from_numpy(values) for name, values in weights.items()}
         self._modules[part].load_state_dict(tensors, strict=False)
 
-    def state(self) -> dict[str, Any]:
-        random = {self._settings.device: self._random().get_rng_state().numpy()}
-        return {"updates": int(self._updates), "random": random}
+    def state(self) -> EngineState:
+        random = {str(self._settings.device): self._random().get_rng_state().numpy()}
+        return EngineState(int(self._updates), random)
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._updates.fill_(state["updates"])
+    def restore(self, state: EngineState) -> None:
+        self._updates.fill_(state.updates)
         # Another engine or device has no state for this generator.
-        if (random := state.get("random", {}).get(self._settings.device)) is not None:
+        if (random := state.random.get(self._settings.device)) is not None:
             self._random().set_rng_state(torch.from_numpy(random))
 
     def _random(self) -> Any:
@@ -153,7 +153,7 @@ def _device(settings: Settings) -> Device:
     return Device() if on_cpu else TorchDevice(settings.device, settings.cuda_graph)
 
 
-def _tensors(inputs: Fields) -> Fields:
+def _tensors(inputs: Observations) -> Observations:
     return {name: torch.as_tensor(values) for name, values in inputs.items()}
 
 
@@ -169,4 +169,4 @@ def _flatten(module: torch.nn.Module) -> Tensor:
 
 def _cpu_has_bfloat16() -> bool:
     """Elsewhere it is emulated, and slower than float32."""
-    return native.cpu_features().get("avx512bf16", False)
+    return kernels.cpu_features().get("avx512bf16", False)

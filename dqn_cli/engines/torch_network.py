@@ -6,8 +6,9 @@ from torch.nn import functional
 
 from dqn_cli import usercode
 from dqn_cli.engines.architecture import Architecture
-from dqn_cli.envs.observations import Fields
+from dqn_cli.envs.observations import Observations
 from dqn_cli.errors import InputError
+from dqn_cli.usercode import Name
 
 INPUT_LIMIT = 10.0
 NOISE_SCALE = 0.5
@@ -87,12 +88,12 @@ class QNetwork(nn.Module):
         )
         self.load_state_dict(weights, strict=False)
 
-    def table_rows(self, inputs: Fields) -> Tensor:
+    def table_rows(self, inputs: Observations) -> Tensor:
         return inputs["indices"].flatten(1) + self.table_offsets
 
     def forward(
         self,
-        inputs: Fields,
+        inputs: Observations,
         noise: bool = False,
         looked_up: Tensor | None = None,
         bfloat16: bool = False,
@@ -117,7 +118,7 @@ class QNetwork(nn.Module):
             return value + advantages - advantages.mean(1, keepdim=True)
         return x
 
-    def _features(self, inputs: Fields, pixel_type: torch.dtype) -> Tensor:
+    def _features(self, inputs: Observations, pixel_type: torch.dtype) -> Tensor:
         a, parts = self.architecture, []
         for name, (channels, height, width) in a.images.items():
             stack = inputs[name].reshape(
@@ -142,7 +143,7 @@ class QNetwork(nn.Module):
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
 
-def _encoder(factory: str | None, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+def _encoder(factory: Name | None, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
     """A module that turns inputs of `shape` into features, and how many it makes."""
     make = usercode.load(factory) if factory else convolutions
     try:

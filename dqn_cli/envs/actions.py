@@ -21,7 +21,7 @@ Dtype = Literal[
 ]  # fmt: skip
 
 
-class Actions(msgspec.Struct, frozen=True):
+class ActionLayout(msgspec.Struct, frozen=True):
     """Every combination of `choices`, the values of each component. The last varies fastest."""
 
     choices: tuple[tuple[int | float, ...], ...]
@@ -29,7 +29,7 @@ class Actions(msgspec.Struct, frozen=True):
     dtype: Dtype = "int64"
 
     @classmethod
-    def of(cls, space: Space, discretize: int | None = None) -> "Actions":
+    def of(cls, space: Space, discretize: int | None = None) -> "ActionLayout":
         if isinstance(space, spaces.Discrete):
             if space.n > MAX_ACTIONS:
                 raise InputError(f"{space} has too many actions. The limit is {MAX_ACTIONS:,}.")

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dqn_cli.envs.group import Outcome
-from dqn_cli.envs.observations import Fields
+from dqn_cli.envs.group import StepResult
+from dqn_cli.envs.observations import Observations
 from dqn_cli.envs.source import Source
 from dqn_cli.errors import InputError, import_extra
 
@@ -35,7 +35,7 @@ def options(source: Source) -> dict[str, Any] | None:
 
 
 class AtariGroup:
-    """All lanes always step, so lanes that are not asked for lose their place in the game."""
+    """All copies always step, so copies that are not asked for lose their place in the game."""
 
     seed_lasts = 4000  # a new seed reloads the ROM, which takes as long as 200 steps
     truncation_cuts = True  # only the frame limit truncates a game
@@ -59,40 +59,40 @@ class AtariGroup:
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"Atari cannot start with {options}. Check --env-arg.") from error
         self._lives: np.ndarray = self.env.reset()[1]["lives"]  # must precede a partial reset
-        self._lanes: list[int] | None = None
+        self._copies: list[int] | None = None
         buttons = self.env.ale.get_action_set()
         self._fire = buttons.index(Action.FIRE) if Action.FIRE in buttons else None
         self._ages = np.zeros(size, int)  # steps since each game began
 
-    def reset(self, lanes: list[int], seeds: Sequence[int | None]) -> Fields:
+    def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations:
         self._drain()
         numbers = np.array([-1 if seed is None else seed for seed in seeds])
-        chosen = np.isin(np.arange(self.size), lanes)
+        chosen = np.isin(np.arange(self.size), copies)
         frames, info = self.env.reset(seed=numbers, options={"reset_mask": chosen})
-        self._lives[lanes] = info["lives"][lanes]
-        self._ages[lanes] = 0
-        return {"image0": frames[lanes, 0, ..., None]}
+        self._lives[copies] = info["lives"][copies]
+        self._ages[copies] = 0
+        return {"image0": frames[copies, 0, ..., None]}
 
-    def send(self, lanes: list[int], actions: list[int]) -> None:
+    def send(self, copies: list[int], actions: list[int]) -> None:
         every_action = np.zeros(self.size, np.int64)
-        every_action[lanes] = actions
+        every_action[copies] = actions
         if self._fire is not None:
             every_action[self._ages < FIRE_STEPS] = self._fire
         self._ages += 1
-        self._lanes = lanes
+        self._copies = copies
         self.env.send(every_action)
 
-    def receive(self) -> Outcome:
-        lanes, self._lanes = self._lanes, None
+    def receive(self) -> StepResult:
+        copies, self._copies = self._copies, None
         frames, rewards, terminated, truncated, info = self.env.recv()
         life_lost, self._lives = info["lives"] < self._lives, info["lives"].copy()
-        return Outcome(
-            {"image0": frames[lanes, 0, ..., None]},
-            rewards[lanes].astype(float).tolist(),
-            terminated[lanes].tolist(),
-            truncated[lanes].tolist(),
-            {row: {} for row in np.flatnonzero((terminated | truncated)[lanes]).tolist()},
-            life_lost[lanes].tolist(),
+        return StepResult(
+            {"image0": frames[copies, 0, ..., None]},
+            rewards[copies].astype(float).tolist(),
+            terminated[copies].tolist(),
+            truncated[copies].tolist(),
+            {row: {} for row in np.flatnonzero((terminated | truncated)[copies]).tolist()},
+            life_lost[copies].tolist(),
         )
 
     def close(self) -> None:
@@ -101,7 +101,7 @@ class AtariGroup:
 
     def _drain(self) -> None:
         """A step that was sent must be collected before anything else."""
-        if self._lanes is not None:
+        if self._copies is not None:
             self.receive()
 
 

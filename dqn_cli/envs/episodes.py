@@ -2,17 +2,18 @@
 
 import collections
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from dqn_cli.envs import frames
-from dqn_cli.envs.group import Group, Outcome
-from dqn_cli.envs.observations import Fields
+from dqn_cli.envs.group import EnvGroup
+from dqn_cli.envs.observations import Observations, with_rows
 from dqn_cli.envs.seeds import Purpose, episode_seed
+from dqn_cli.settings import Settings
 
-MAX_LOGGED_ACTIONS = 32_000  # a lane that was seeded longer ago restarts on a resume
-MAX_LOG_SIZE = 4_000_000  # actions of all lanes
+MAX_LOGGED_ACTIONS = 32_000  # a copy that was seeded longer ago restarts on a resume
+MAX_LOG_SIZE = 4_000_000  # actions of all copies
 
 
 class Episode(NamedTuple):
@@ -22,15 +23,39 @@ class Episode(NamedTuple):
     capped: bool = False  # cut short by an evaluation's step cap, or by Atari's frame limit
 
 
+class Step(NamedTuple):
+    """One step of every copy, as the agent is to learn from it."""
+
+    observations: Observations
+    actions: list[int]
+    rewards: list[float]
+    terminal: list[bool]  # whether nothing that follows counts: the discount is 0
+    next_observations: Observations  # where an episode ended, its true final observation
+    ended: list[int]  # the copies whose episodes ended, be it by termination or by truncation
+    latest: Observations  # what the copies show now, those that ended after their reset
+
+
+class EpisodesState(msgspec.Struct):
+    clock: int
+    seeds_drawn: int
+    log: np.ndarray  # [ticks, copies]: the latest actions
+    seeds: list[int]
+    seeded_at: list[int]
+    began_at: list[int]
+    returns: list[float]
+    observations: dict[str, np.ndarray]
+    finished: list[Episode]
+
+
 class Episodes:
     """An environment cannot be saved, but its last seed and the actions since can be played again.
 
-    Times are in ticks of one clock: a tick is a step of every lane.
+    Times are in ticks of one clock: a tick is a step of every copy.
     """
 
-    def __init__(self, group: Group, seed: int, frame_stack: int) -> None:
-        self.group, self._seed, self._depth = group, seed, frame_stack
-        self._lanes = list(range(group.size))
+    def __init__(self, group: EnvGroup, settings: Settings) -> None:
+        self.group, self._settings = group, settings
+        self._copies = list(range(group.size))
         self._clock = self._seeds_drawn = 0
         self._log: collections.deque[tuple[int, ...]] = collections.deque(
             maxlen=min(MAX_LOGGED_ACTIONS, MAX_LOG_SIZE // group.size)
@@ -39,118 +64,126 @@ class Episodes:
         self._seeded_at = [0] * group.size
         self._began_at = [0] * group.size
         self._returns = [0.0] * group.size
-        self.observations: Fields = {}
+        self.observations: Observations = {}
         self.finished: list[Episode] = []
+        self._actions: list[int] = []
 
     def start(self) -> None:
-        self.observations = frames.start(self._begin(self._lanes, 0), self._depth)
+        self.observations = self._begin(self._copies, 0)
 
-    def send(self, actions: list[int]) -> None:
-        self.group.send(self._lanes, actions)
+    def start_step(self, actions: list[int]) -> None:
+        self._actions = actions
+        self.group.send(self._copies, actions)
 
-    def receive(self, actions: list[int]) -> Outcome:
-        """Finish the step. If an environment raises, nothing here has changed."""
-        outcome, now = self.group.receive(), self._clock + 1
-        stacks = frames.push(self.observations, outcome.observations)
-        returns = list(map(operator.add, self._returns, outcome.rewards))
-        if endings := outcome.endings:
-            done = [Episode(returns[i], now - self._began_at[i], endings[i]) for i in endings]
-            ended = list(endings)
-            stacks = frames.restart(stacks, ended, self._begin(ended, now, self.group.seed_lasts))
+    def finish_step(self) -> Step:
+        """Wait for the step, and reset the copies that end. If one raises, nothing has changed."""
+        result, now = self.group.receive(), self._clock + 1
+        before, latest, ended = self.observations, result.observations, list(result.endings)
+        returns = list(map(operator.add, self._returns, result.rewards))
+        if ended:
+            done = [Episode(returns[i], now - self._began_at[i], result.endings[i]) for i in ended]
+            latest = with_rows(latest, ended, self._begin(ended, now, self.group.seed_lasts))
             self.finished += done
-            for lane in ended:
-                returns[lane] = 0.0
-        self.observations, self._returns, self._clock = stacks, returns, now
-        self._log.append(tuple(actions))
-        return outcome
+            for copy in ended:
+                returns[copy] = 0.0
+        self.observations, self._returns, self._clock = latest, returns, now
+        self._log.append(tuple(self._actions))
+
+        rewards, terminal = result.rewards, result.terminated
+        if self._settings.clip_rewards:
+            rewards = [max(-1.0, min(1.0, reward)) for reward in rewards]
+        if result.life_lost and self._settings.life_loss_ends:
+            terminal = list(map(operator.or_, terminal, result.life_lost))
+        return Step(before, self._actions, rewards, terminal, result.observations, ended, latest)
+
+    def longest_running(self) -> int:
+        return self._clock - min(self._began_at)
 
     def bring_back(self) -> list[int]:
         """Play the running episodes again. Restart those that turn out otherwise, and list them."""
-        wanted = frames.newest(self.observations)
+        wanted = self.observations
         seen = {name: np.empty_like(values) for name, values in wanted.items()}
         returns = self._play_again(seen)
         lost = [
-            lane
-            for lane in self._lanes
-            if returns.get(lane) != self._returns[lane]
-            or not all(np.array_equal(wanted[name][lane], seen[name][lane]) for name in seen)
+            copy
+            for copy in self._copies
+            if returns.get(copy) != self._returns[copy]
+            or not all(np.array_equal(wanted[name][copy], seen[name][copy]) for name in seen)
         ]
         if lost:
-            first = self._begin(lost, self._clock)
-            self.observations = frames.restart(self.observations, lost, first)
-            for lane in lost:
-                self._returns[lane] = 0.0
+            self.observations = with_rows(wanted, lost, self._begin(lost, self._clock))
+            for copy in lost:
+                self._returns[copy] = 0.0
         return lost
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> EpisodesState:
         ages = [self._clock - tick for tick in self._seeded_at]
         needed = max((age for age in ages if age <= len(self._log)), default=0)
-        return {
-            "clock": self._clock,
-            "seeds_drawn": self._seeds_drawn,
-            "log": np.array(list(self._log)[len(self._log) - needed :], np.int32),
-            "seeds": self._seeds.copy(),
-            "seeded_at": self._seeded_at.copy(),
-            "began_at": self._began_at.copy(),
-            "returns": self._returns.copy(),
-            "observations": self.observations,
-            "finished": self.finished.copy(),
-        }
+        return EpisodesState(
+            clock=self._clock,
+            seeds_drawn=self._seeds_drawn,
+            log=np.array(list(self._log)[len(self._log) - needed :], np.int32),
+            seeds=self._seeds.copy(),
+            seeded_at=self._seeded_at.copy(),
+            began_at=self._began_at.copy(),
+            returns=self._returns.copy(),
+            observations=self.observations,
+            finished=self.finished.copy(),
+        )
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._clock, self._seeds_drawn = state["clock"], state["seeds_drawn"]
+    def restore(self, state: EpisodesState) -> None:
+        self._clock, self._seeds_drawn = state.clock, state.seeds_drawn
         self._log.clear()
-        self._log.extend(map(tuple, state["log"].tolist()))
-        self._seeds, self._seeded_at = state["seeds"], state["seeded_at"]
-        self._began_at, self._returns = state["began_at"], state["returns"]
-        self.observations = state["observations"]
-        self.finished = [Episode(*episode) for episode in state["finished"]]
+        self._log.extend(map(tuple, state.log.tolist()))
+        self._seeds, self._seeded_at = state.seeds, state.seeded_at
+        self._began_at, self._returns = state.began_at, state.returns
+        self.observations, self.finished = state.observations, state.finished
 
-    def _begin(self, lanes: list[int], now: int, seed_lasts: int = 0) -> Fields:
-        """Reset these lanes, with a new seed for each whose last one is `seed_lasts` ticks old."""
-        due = [lane for lane in lanes if now - self._seeded_at[lane] >= seed_lasts]
+    def _begin(self, copies: list[int], now: int, seed_lasts: int = 0) -> Observations:
+        """Reset these copies, with a new seed for each whose last one is `seed_lasts` ticks old."""
+        due = [copy for copy in copies if now - self._seeded_at[copy] >= seed_lasts]
         seeds = {
-            lane: episode_seed(self._seed, Purpose.TRAINING, number)
-            for number, lane in enumerate(due, self._seeds_drawn)
+            copy: episode_seed(self._settings.seed, Purpose.TRAINING, number)
+            for number, copy in enumerate(due, self._seeds_drawn)
         }
-        observations = self.group.reset(lanes, list(map(seeds.get, lanes)))
+        observations = self.group.reset(copies, list(map(seeds.get, copies)))
         self._seeds_drawn += len(seeds)
-        for lane in lanes:
-            self._began_at[lane] = now
-        for lane, seed in seeds.items():
-            self._seeds[lane], self._seeded_at[lane] = seed, now
+        for copy in copies:
+            self._began_at[copy] = now
+        for copy, seed in seeds.items():
+            self._seeds[copy], self._seeded_at[copy] = seed, now
         return observations
 
-    def _play_again(self, seen: Fields) -> dict[int, float]:
-        """The return of each lane that got through its log. `seen` gets the last observations."""
+    def _play_again(self, seen: Observations) -> dict[int, float]:
+        """The return of each copy that got through its log. `seen` gets the last observations."""
         log, now, seeded_at = list(self._log), self._clock, self._seeded_at
-        returns = {lane: 0.0 for lane in self._lanes if now - seeded_at[lane] <= len(log)}
+        returns = {copy: 0.0 for copy in self._copies if now - seeded_at[copy] <= len(log)}
 
-        def note(lanes: list[int], observations: Fields) -> None:
+        def note(copies: list[int], observations: Observations) -> None:
             for name, values in observations.items():
-                seen[name][lanes] = values
+                seen[name][copies] = values
 
         def step(actions: dict[int, int], tick: int) -> None:
-            lanes = list(actions)
-            self.group.send(lanes, list(actions.values()))
-            outcome = self.group.receive()
-            note(lanes, outcome.observations)
-            for row, lane in enumerate(lanes):
-                if tick > self._began_at[lane]:  # before that, it is an earlier episode
-                    returns[lane] += outcome.rewards[row]
-                    if row in outcome.endings:
-                        del returns[lane]
-            if ended := [lanes[row] for row in outcome.endings if lanes[row] in returns]:
+            copies = list(actions)
+            self.group.send(copies, list(actions.values()))
+            result = self.group.receive()
+            note(copies, result.observations)
+            for row, copy in enumerate(copies):
+                if tick > self._began_at[copy]:  # before that, it is an earlier episode
+                    returns[copy] += result.rewards[row]
+                    if row in result.endings:
+                        del returns[copy]
+            if ended := [copies[row] for row in result.endings if copies[row] in returns]:
                 note(ended, self.group.reset(ended, [None] * len(ended)))
 
-        # Every lane starts when it first did, so that all arrive together, as Atari's must.
-        for tick in range(min((seeded_at[lane] for lane in returns), default=now), now + 1):
+        # Every copy starts when it first did, so that all arrive together, as Atari's must.
+        for tick in range(min((seeded_at[copy] for copy in returns), default=now), now + 1):
             actions = {i: log[tick - now - 1][i] for i in returns if seeded_at[i] < tick}
             if "mask" in seen:  # an episode that has gone otherwise may forbid the logged action
-                for lane in [i for i, action in actions.items() if not seen["mask"][i, action]]:
-                    del actions[lane], returns[lane]
+                for copy in [i for i, action in actions.items() if not seen["mask"][i, action]]:
+                    del actions[copy], returns[copy]
             if actions:
                 step(actions, tick)
-            if starting := [lane for lane in returns if seeded_at[lane] == tick]:
+            if starting := [copy for copy in returns if seeded_at[copy] == tick]:
                 note(starting, self.group.reset(starting, [self._seeds[i] for i in starting]))
         return returns

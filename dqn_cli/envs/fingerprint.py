@@ -1,18 +1,34 @@
 """Tell apart environments that are Python objects: two lambdas have the same name."""
 
+import copyreg
+import dis
 import hashlib
 import pickle
 import types
 import uuid
+import weakref
 from typing import Any
 
+import gymnasium as gym
+
 from dqn_cli.envs.source import EnvLike
+
+_first_seen: dict[int, str] = {}
 
 
 def fingerprint(env: EnvLike) -> str | None:
     """A digest of the object's code, and of the values that it refers to. A name needs none."""
     if isinstance(env, str):
         return None
+    if isinstance(env, gym.Env):  # training changes its state, but not its task
+        if id(env) not in _first_seen:
+            _first_seen[id(env)] = _digest(env)
+            weakref.finalize(env, _first_seen.pop, id(env))
+        return _first_seen[id(env)]
+    return _digest(env)
+
+
+def _digest(env: EnvLike) -> str:
     digest = hashlib.sha256()
     try:
         _Describer(types.SimpleNamespace(write=digest.update), env).dump(env)
@@ -34,11 +50,19 @@ class _Describer(pickle.Pickler):
         if isinstance(value, types.CodeType):
             return str, (repr(_instructions(value)),)
         if not isinstance(value, type | types.FunctionType):
-            return NotImplemented
+            return NotImplemented if _pickles(value) else (str, (type(value).__name__,))
         has_a_home = value.__module__ != "__main__" and "<" not in value.__qualname__
         if has_a_home and (isinstance(value, type) or value is not self._env):
             return NotImplemented  # so it goes by its name
         return list, (), None, iter([value.__name__, *_contents(value)])
+
+
+def _pickles(value: Any) -> bool:
+    """What does not, such as a lock or an open file, is no part of a task."""
+    try:
+        return type(value) in copyreg.dispatch_table or bool(value.__reduce_ex__(4))
+    except Exception:
+        return False
 
 
 def _contents(value: type | types.FunctionType) -> list[Any]:
@@ -47,7 +71,7 @@ def _contents(value: type | types.FunctionType) -> list[Any]:
         methods = [item for item in vars(value).values() if isinstance(item, types.FunctionType)]
         data = {name: item for name, item in members.items() if not hasattr(item, "__get__")}
         return [value.__bases__, methods, data]
-    used = [value.__globals__.get(name) for name in _names(value.__code__)]
+    used = [value.__globals__.get(name) for name in _global_names(value.__code__)]
     cells = [cell.cell_contents for cell in value.__closure__ or ()]
     return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
 
@@ -58,6 +82,7 @@ def _instructions(constant: Any) -> Any:
     return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
 
 
-def _names(code: types.CodeType) -> list[str]:
+def _global_names(code: types.CodeType) -> list[str]:
     inner = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return [*code.co_names, *(name for part in inner for name in _names(part))]
+    own = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
+    return [*own, *(name for part in inner for name in _global_names(part))]

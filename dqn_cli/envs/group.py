@@ -10,8 +10,8 @@ import gymnasium as gym
 import msgspec
 import numpy as np
 
-from dqn_cli.envs.actions import Actions
-from dqn_cli.envs.observations import Field, Fields, Observations
+from dqn_cli.envs.actions import ActionLayout
+from dqn_cli.envs.observations import Field, ObservationLayout, Observations
 from dqn_cli.errors import USER_FAULTS, BadStep, InputError, interruptible
 from dqn_cli.usercode import blame
 
@@ -24,8 +24,8 @@ LARGEST_REWARD = 1e35  # a sum of a thousand still fits in float32
 class Spaces(msgspec.Struct, frozen=True):
     """How an environment's observations, actions and masks meet the network."""
 
-    observations: Observations
-    actions: Actions
+    observations: ObservationLayout
+    actions: ActionLayout
     mask_from: Literal["info", "observation", "method"] | None = None
 
     @property
@@ -47,10 +47,10 @@ class Spaces(msgspec.Struct, frozen=True):
         return lambda observation, info: info.get("action_mask")
 
 
-class Outcome(NamedTuple):
-    """One step of some lanes. At an ending, `observations` holds the true final one."""
+class StepResult(NamedTuple):
+    """What `step` gave, a row for each copy. At an ending, that is the true final observation."""
 
-    observations: Fields
+    observations: Observations
     rewards: list[float]
     terminated: list[bool]
     truncated: list[bool]
@@ -58,21 +58,21 @@ class Outcome(NamedTuple):
     life_lost: list[bool] | None = None
 
 
-class Group(Protocol):
-    """Each copy has a lane. Nothing resets by itself, and lanes are listed in rising order."""
+class EnvGroup(Protocol):
+    """Copies go by their numbers, listed in rising order. None resets by itself."""
 
     size: int
-    seed_lasts: int  # steps in which a lane's training episodes go on from one seed
+    seed_lasts: int  # steps in which a copy's training episodes go on from one seed
     truncation_cuts: bool  # whether a truncated episode was cut short, and did not run its course
 
-    def reset(self, lanes: list[int], seeds: Sequence[int | None]) -> Fields: ...
-    def send(self, lanes: list[int], actions: list[int]) -> None: ...
-    def receive(self) -> Outcome: ...
+    def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations: ...
+    def send(self, copies: list[int], actions: list[int]) -> None: ...
+    def receive(self) -> StepResult: ...
     def close(self) -> None: ...
 
 
 class LocalGroup:
-    """Steps its environments in turn, in this process, when their outcome is asked for."""
+    """Steps its environments in turn, in this process, when their result is asked for."""
 
     seed_lasts, truncation_cuts = 0, False
 
@@ -85,9 +85,9 @@ class LocalGroup:
         self._sent: tuple[list[int], list[int]] = [], []
 
     @interruptible
-    def reset(self, lanes: list[int], seeds: Sequence[int | None]) -> Fields:
+    def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations:
         try:
-            results = [self._envs[i].reset(seed=s) for i, s in zip(lanes, seeds, strict=True)]
+            results = [self._envs[i].reset(seed=s) for i, s in zip(copies, seeds, strict=True)]
         except USER_FAULTS as error:
             raise blame(error) from error
         try:
@@ -96,17 +96,17 @@ class LocalGroup:
             raise BadStep("reset did not return (observation, info)") from None
         fields = self._spaces.observations.encode(observations)
         if self._spaces.mask_from:
-            fields["mask"] = self._masks(lanes, observations, infos, [False] * len(lanes), {})
+            fields["mask"] = self._masks(copies, observations, infos, [False] * len(copies), {})
         return fields
 
-    def send(self, lanes: list[int], actions: list[int]) -> None:
-        self._sent = lanes, actions
+    def send(self, copies: list[int], actions: list[int]) -> None:
+        self._sent = copies, actions
 
     @interruptible
-    def receive(self) -> Outcome:
-        steps, decode, (lanes, actions) = self._steps, self._decode, self._sent
+    def receive(self) -> StepResult:
+        steps, decode, (copies, actions) = self._steps, self._decode, self._sent
         try:
-            results = [steps[i](decode(a)) for i, a in zip(lanes, actions, strict=True)]
+            results = [steps[i](decode(a)) for i, a in zip(copies, actions, strict=True)]
         except USER_FAULTS as error:
             raise blame(error) from error
         try:
@@ -120,8 +120,8 @@ class LocalGroup:
             endings = {i: _numbers(x) for i, x in enumerate(infos) if terminated[i] or truncated[i]}
         fields = self._spaces.observations.encode(observations)
         if self._spaces.mask_from:
-            fields["mask"] = self._masks(lanes, observations, infos, terminated, endings)
-        return Outcome(fields, rewards, terminated, truncated, endings)
+            fields["mask"] = self._masks(copies, observations, infos, terminated, endings)
+        return StepResult(fields, rewards, terminated, truncated, endings)
 
     def close(self) -> None:
         for env in self._envs:
@@ -129,14 +129,17 @@ class LocalGroup:
 
     def _masks(
         self,
-        lanes: list[int],
+        copies: list[int],
         observations: Sequence,
         infos: Sequence,
         terminated: list[bool],
         endings: dict,
     ) -> np.ndarray:
         """A terminal state is not asked for its mask: nothing follows it, and it may have none."""
-        readers, rows = self._mask_readers, zip(lanes, observations, infos, terminated, strict=True)
+        readers, rows = (
+            self._mask_readers,
+            zip(copies, observations, infos, terminated, strict=True),
+        )
         try:
             given = [None if over else readers[i](x, info) for i, x, info, over in rows]
         except USER_FAULTS as error:

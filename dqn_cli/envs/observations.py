@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -14,8 +14,11 @@ from dqn_cli.errors import BadStep, InputError
 
 log = logging.getLogger(__name__)
 
-Fields = dict[str, Any]
-"""Arrays with a row per observation: "numbers", "indices", "image0", "image1"... and "mask"."""
+Array = Any
+"""A NumPy array or a torch tensor. Code that takes either is given the library as `xp`."""
+
+Observations = dict[str, Array]
+"""Encoded observations, a row each, by field: "numbers", "indices", "image0"... and "mask"."""
 
 SHORTEST_SIDE = 5  # anything narrower is a table of numbers, not a picture
 LARGEST_GRID = 20  # a picture with no longer side learns faster as plain numbers
@@ -28,6 +31,14 @@ class Misfit(BadStep):
 class Field(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
+
+
+class Categories(NamedTuple):
+    """For each discrete value of an observation: its range, and its rows of the network's table."""
+
+    starts: np.ndarray
+    sizes: np.ndarray
+    first_rows: np.ndarray
 
 
 class Leaf(msgspec.Struct, frozen=True):
@@ -68,12 +79,19 @@ class Leaf(msgspec.Struct, frozen=True):
             raise Misfit(f"{self.name} has the shape {shape}, and its space says {self.shape}")
         return values.reshape(len(values), *self.shape)
 
+    def arrange(self, xp: Any, rows: Array) -> Array:
+        """Rows in the form of their field: flat, or for an image with the channels last."""
+        if self.kind != "image":
+            return rows if rows.ndim == 2 else rows.reshape(-1, math.prod(self.shape))
+        height = 1 + (self.height_axis or 0)
+        return xp.moveaxis(rows, (height, height + 1), (1, 2)).reshape(-1, *self.image_shape)
 
-class Observations(msgspec.Struct, frozen=True, dict=True):
+
+class ObservationLayout(msgspec.Struct, frozen=True, dict=True):
     leaves: tuple[Leaf, ...]
 
     @classmethod
-    def of(cls, space: Space, network: str = "auto") -> "Observations":
+    def of(cls, space: Space, network: str = "auto") -> "ObservationLayout":
         leaves = tuple(_leaves(space, (), network))
         if not leaves:
             raise InputError(f"{space} holds nothing that a network can read. Use numbers.")
@@ -104,40 +122,52 @@ class Observations(msgspec.Struct, frozen=True, dict=True):
         }
 
     @cached_property
-    def categories(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each index: its lowest value, its number of values, and its first table row."""
+    def categories(self) -> Categories:
         starts = np.array([n for leaf in self.leaves for n in leaf.starts], np.int64)
         sizes = np.array([n for leaf in self.leaves for n in leaf.sizes], np.int64)
-        return starts, sizes, np.cumsum(sizes) - sizes
+        return Categories(starts, sizes, np.cumsum(sizes) - sizes)
 
-    def encode(self, observations: Sequence[Any]) -> Fields:
+    def arrange(self, xp: Any, rows_of: Callable[[Leaf], Array]) -> Observations:
+        """Join the leaves' rows into fields. Discrete values become rows of the table."""
         fields = {}
         for name, leaves in self.members.items():
-            if len(leaves) == 1:
-                values = _arrange(leaves[0], observations)
-            else:
-                values = np.concatenate([_arrange(leaf, observations) for leaf in leaves], axis=1)
+            parts = [leaf.arrange(xp, rows_of(leaf)) for leaf in leaves]
+            fields[name] = parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=1)
+        if "indices" in fields:
+            starts, _, first_rows = self.categories
+            fields["indices"] = fields["indices"] + xp.asarray(first_rows - starts)
+        return fields
+
+    def encode(self, observations: Sequence[Any]) -> Observations:
+        """Raw observations as fields, checked for values that cannot be learnt from."""
+        fields = self.arrange(np, lambda leaf: leaf.batch(observations))
+        for name, values in fields.items():
             if name == "indices":
-                starts, sizes, first_rows = self.categories
-                values = values - starts
-                if np.count_nonzero(outside := values.view(np.uint64) >= sizes):
-                    raise BadStep(f"{_culprit(leaves, outside)} lies outside its space")
-                values = (values + first_rows).astype(np.int32)
+                _, sizes, first_rows = self.categories
+                # As unsigned numbers, those below their range lie above it.
+                if np.count_nonzero(outside := (values - first_rows).view(np.uint64) >= sizes):
+                    raise BadStep(f"{_culprit(self.members[name], outside)} lies outside its space")
+                fields[name] = values.astype(np.int32)
             elif values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
-                raise BadStep(
-                    f"{_culprit(leaves, ~np.isfinite(values))} is NaN or infinite in float32"
-                )
-            fields[name] = values
+                culprit = _culprit(self.members[name], ~np.isfinite(values))
+                raise BadStep(f"{culprit} is NaN or infinite in float32")
+            elif values.ndim > 2:
+                fields[name] = np.ascontiguousarray(values)
         return fields
 
 
-def _arrange(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
-    values = leaf.batch(observations)
-    if leaf.kind != "image":
-        return values if values.ndim == 2 else values.reshape(len(values), -1)
-    height = 1 + (leaf.height_axis or 0)
-    channels_last = np.moveaxis(values, (height, height + 1), (1, 2))
-    return np.ascontiguousarray(channels_last).reshape(-1, *leaf.image_shape)
+def with_rows(observations: Observations, rows: list[int], new: Observations) -> Observations:
+    """A copy of `observations` in which `new` has taken the place of these rows."""
+    observations = {name: values.copy() for name, values in observations.items()}
+    for name, values in new.items():
+        observations[name][rows] = values
+    return observations
+
+
+def legal_actions(observations: Observations) -> Array | None:
+    """The action mask, [rows, actions]. Of a frame stack, it is the newest frame's."""
+    mask = observations.get("mask")
+    return mask if mask is None or mask.ndim == 2 else mask[:, -1]
 
 
 def _culprit(leaves: list[Leaf], wrong: np.ndarray) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from dqn_cli.envs.group import Spaces
-from dqn_cli.envs.observations import Misfit, Observations
+from dqn_cli.envs.observations import Misfit, ObservationLayout
 from dqn_cli.envs.source import NEW_API
 from dqn_cli.errors import USER_FAULTS, InputError
 from dqn_cli.usercode import blame
@@ -19,13 +19,13 @@ PROBE_STEPS = 3
 OLD_API_IN_A_WRAPPER = r"to unpack \(expected 5, got 4|reset\(\) got an unexpected keyword argument"
 
 
-class Findings(NamedTuple):
+class Probe(NamedTuple):
     spaces: Spaces  # with the place of the mask
     step_seconds: float
     step_cpu_seconds: float
 
 
-def probe(env: gym.Env, spaces: Spaces) -> Findings:
+def probe(env: gym.Env, spaces: Spaces) -> Probe:
     decode, times = spaces.actions.decoder(), []
     observation, info = _checked(2, env.reset, seed=0)
     for _ in range(PROBE_STEPS):
@@ -46,7 +46,7 @@ def probe(env: gym.Env, spaces: Spaces) -> Findings:
         times.append((time.perf_counter() - wall, time.thread_time() - cpu))
         if np.any(terminated) or np.any(truncated):
             observation, info = _checked(2, env.reset, seed=0)
-    return Findings(spaces, *min(times))
+    return Probe(spaces, *min(times))
 
 
 def _find_mask(env: gym.Env, observation: Any, info: dict) -> Any:
@@ -57,7 +57,7 @@ def _find_mask(env: gym.Env, observation: Any, info: dict) -> Any:
     return "method" if env.has_wrapper_attr("action_masks") else None
 
 
-def _check_form(observations: Observations, observation: Any) -> None:
+def _check_form(observations: ObservationLayout, observation: Any) -> None:
     """Refuse a wrong shape, and fractions that the declared type would silently round away."""
     for leaf in observations.leaves:
         try:

@@ -15,11 +15,12 @@ from gymnasium.envs.registration import EnvSpec
 
 from dqn_cli import usercode
 from dqn_cli.errors import USER_FAULTS, InputError, did_you_mean, import_extra
+from dqn_cli.usercode import Name
 
 
-def find(name: str) -> EnvSpec | Callable[..., gym.Env]:
+def find(name: Name) -> EnvSpec | Callable[..., gym.Env]:
     """What Id, module:Id or module:ClassOrFactory stands for."""
-    module_name, _, env_id = name.rpartition(":")
+    module_name, env_id = name.place, name.label
     if module_name:
         module = _import(module_name)
         if env_id not in gym.registry and callable(factory := getattr(module, env_id, None)):

@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from dqn_cli import usercode
 from dqn_cli.envs import registry
 from dqn_cli.errors import USER_FAULTS, InputError, RunError, missing_extra
+from dqn_cli.usercode import Name
 
 EnvLike = str | Callable[..., gym.Env] | gym.Env
 
@@ -47,21 +48,18 @@ class Source:
             else:
                 env = maker(**arguments) if callable(maker) else maker
         except USER_FAULTS as error:
-            raise _explain(error, name_of(self.env)) from error
-        _check_api(env, name_of(self.env))
-        return _with_limit(env, limit) if limit else env
+            raise _explain(error, str(self.name)) from error
+        _check_api(env, str(self.name))
+        return _OnlyLimit(env, limit) if limit else env
+
+    @property
+    def name(self) -> Name:
+        return Name.of(self.env)
 
     def _maker(self) -> Any:
         if not isinstance(self.env, str):
             return self.env
-        return usercode.load(self.env) if usercode.names_file(self.env) else registry.find(self.env)
-
-
-def name_of(env: EnvLike) -> str:
-    """How settings and checkpoints name an environment. Python objects are in angle brackets."""
-    if isinstance(env, str):
-        return usercode.anchored(env)
-    return f"<{getattr(env, '__name__', type(env).__name__).strip('<>')}>"
+        return usercode.load(name) if (name := self.name).kind == "file" else registry.find(name)
 
 
 def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:
@@ -71,12 +69,16 @@ def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:
         env = env.env
 
 
-def _with_limit(env: gym.Env, limit: int) -> gym.Env:
-    """Truncate episodes here, in place of any limit that the environment came with."""
-    for wrapper in wrappers_of(env):
-        if isinstance(wrapper, gym.wrappers.TimeLimit):
-            wrapper._max_episode_steps = sys.maxsize
-    return gym.wrappers.TimeLimit(env, limit)
+class _OnlyLimit(gym.wrappers.TimeLimit):
+    """A step limit in place of any that the environment came with."""
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        result = super().reset(**arguments)
+        wrapper: Any
+        for wrapper in wrappers_of(self.env):
+            if isinstance(wrapper, gym.wrappers.TimeLimit):
+                wrapper._elapsed_steps = -sys.maxsize  # which its own next reset undoes
+        return result
 
 
 class _ForgetLastAction(gym.Wrapper):

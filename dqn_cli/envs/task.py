@@ -7,12 +7,12 @@ import gymnasium as gym
 import numpy as np
 
 from dqn_cli.envs import atari
-from dqn_cli.envs.actions import Actions
-from dqn_cli.envs.group import Group, LocalGroup, Spaces, close_env
-from dqn_cli.envs.observations import Observations
+from dqn_cli.envs.actions import ActionLayout
+from dqn_cli.envs.group import EnvGroup, LocalGroup, Spaces, close_env
+from dqn_cli.envs.observations import ObservationLayout
 from dqn_cli.envs.probe import probe
 from dqn_cli.envs.source import EnvLike, Source, wrappers_of
-from dqn_cli.envs.thresholds import NO_THRESHOLD, Threshold, threshold_of
+from dqn_cli.envs.thresholds import DEFAULT_STEP_CAP, NO_THRESHOLD, Threshold, threshold_of
 from dqn_cli.errors import InputError, RunError
 from dqn_cli.machine import cores
 from dqn_cli.settings import Settings
@@ -21,8 +21,7 @@ log = logging.getLogger(__name__)
 
 SLOW_STEP = 250e-6  # seconds from which a step repays the trip to a worker
 WAITING_WORKERS = 8  # for a step that mostly waits, and so needs no core to itself
-EVALUATION_LANES = 16
-DEFAULT_STEP_CAP = 10_000
+EVALUATION_COPIES = 16
 
 
 class Task:
@@ -82,11 +81,11 @@ class Task:
     def workers(self, size: int) -> int:
         return min(self._workers, size)
 
-    def evaluation_lanes(self, n_envs: int) -> int:
+    def evaluation_copies(self, n_envs: int) -> int:
         """A slow simulator is likely a large one: open no more copies than training may."""
-        return min(EVALUATION_LANES, n_envs) if self._slow else EVALUATION_LANES
+        return min(EVALUATION_COPIES, n_envs) if self._slow else EVALUATION_COPIES
 
-    def open(self, size: int, local: bool = False) -> Group:
+    def open(self, size: int, local: bool = False) -> EnvGroup:
         if self.atari:
             return atari.AtariGroup(self.atari, size, max(1, self.workers(size)))
         if self._workers and not local and (group := self._open_in_workers(size)):
@@ -101,7 +100,7 @@ class Task:
         while self._unused:
             close_env(self._unused.pop())
 
-    def _open_in_workers(self, size: int) -> Group | None:
+    def _open_in_workers(self, size: int) -> EnvGroup | None:
         from dqn_cli.envs.workers import WorkerGroup
 
         if isinstance(self.source.env, gym.Env):  # the caller wants this very object stepped
@@ -119,16 +118,16 @@ class Task:
 
     def _examine_atari(self, options: dict) -> None:
         with contextlib.closing(atari.AtariGroup(options, 1, 1)) as game:
-            actions = Actions.of(game.env.single_action_space)
+            actions = ActionLayout.of(game.env.single_action_space)
         screen = gym.spaces.Box(0, 255, (84, 84), np.uint8)
-        self.spaces = Spaces(Observations.of(screen, "conv"), actions)
+        self.spaces = Spaces(ObservationLayout.of(screen, "conv"), actions)
         self.step_limit = options["max_num_frames_per_episode"] // atari.FRAME_SKIP
         self._workers = cores()
 
     def _examine(self, settings: Settings) -> None:
         self._unused.append(env := self.source.make())
-        observations = Observations.of(env.observation_space, settings.network)
-        actions = Actions.of(env.action_space, settings.discretize)
+        observations = ObservationLayout.of(env.observation_space, settings.network)
+        actions = ActionLayout.of(env.action_space, settings.discretize)
         self.spaces, seconds, cpu_seconds = probe(env, Spaces(observations, actions))
         self.step_limit = self.source.max_episode_steps
         if not self.step_limit and env.has_wrapper_attr("_max_episode_steps"):

@@ -9,6 +9,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from dqn_cli.envs.source import Source, wrappers_of
 
+DEFAULT_STEP_CAP = 10_000  # for evaluation, where we know of no step limit
 ADDED_BY_MAKE = (
     gym.wrappers.TimeLimit,
     gym.wrappers.OrderEnforcing,
@@ -31,9 +32,9 @@ def threshold_of(
 ) -> Threshold:
     """The user's own holds as it is. A registered one holds only for the task as registered.
 
-    Neither holds if evaluation is to `cut` episodes before their step limit.
+    Neither holds if evaluation is to `cut` episodes sooner than it would by itself.
     """
-    if cut and step_limit and cut < step_limit:
+    if cut and cut < (step_limit or DEFAULT_STEP_CAP):
         return Threshold(None, f"no threshold holds for episodes that are cut at {cut:,} steps")
     if env.has_wrapper_attr("reward_threshold"):
         own = env.get_wrapper_attr("reward_threshold")
@@ -47,13 +48,13 @@ def threshold_of(
         limit = limit or registered.max_episode_steps
     elif made and (registered := gym.registry.get(made.id)):
         arguments, limit = made.kwargs, step_limit
-        wrappers = [type(w) for w in wrappers_of(env) if type(w) not in ADDED_BY_MAKE]
+        wrappers = [type(w) for w in wrappers_of(env) if not isinstance(w, ADDED_BY_MAKE)]
     if not registered or registered.reward_threshold is None:
         return NO_THRESHOLD
     changes = [
         *(f"the wrapper {wrapper.__name__}" for wrapper in wrappers),
         *(f"another {name}" for name in _changed(arguments, registered)),
-        *["another step limit"] * ((limit or cut) != registered.max_episode_steps),
+        *["another step limit"] * (limit != registered.max_episode_steps),
     ]
     if changes:
         return Threshold(None, f"{registered.id}'s threshold does not hold with {changes[0]}")

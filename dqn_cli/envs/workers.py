@@ -2,7 +2,6 @@
 
 import contextlib
 import pickle
-import subprocess
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -11,20 +10,20 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
-from dqn_cli import processes
-from dqn_cli.envs.group import LocalGroup, Outcome, Spaces
-from dqn_cli.envs.observations import Fields
+from dqn_cli.envs.group import LocalGroup, Spaces, StepResult
+from dqn_cli.envs.observations import Observations
 from dqn_cli.envs.seeds import seed_globals
 from dqn_cli.envs.source import Source
 from dqn_cli.errors import BadStep, InputError, RunError, interruptible
+from dqn_cli.processes import Channel, Worker, reaping
 from dqn_cli.usercode import blame
 
-CLOSE_SECONDS = 5  # for idle workers to close their environments
-BUSY_SECONDS = 1  # for one that is in the middle of a step, and may hang there
+CLOSE_SECONDS = 5  # for workers to close their environments
+BUSY_SECONDS = 2  # for one that is in the middle of a step, and may hang there
 
 
 class WorkerGroup:
-    """Lane i lives in worker i % workers, so that a few running lanes still spread out."""
+    """Copy i lives in worker i % workers, so that even a few copies use several workers."""
 
     seed_lasts, truncation_cuts = 0, False
 
@@ -37,69 +36,68 @@ class WorkerGroup:
                 f"The environment cannot be sent to a worker ({error}). Name it as "
                 "file.py:Class, or use --workers 0."
             ) from error
-        self._workers = [processes.start(__name__) for _ in range(min(workers, size))]
-        self._reaper = processes.start_reaper(self._workers, BUSY_SECONDS)
-        self._busy = True
+        self._workers = [Worker(_serve) for _ in range(min(workers, size))]
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.enter_context(reaping(self._workers, BUSY_SECONDS))
+        self._busy = False  # whether we gave up waiting for an answer
         self._asked: dict[int, list[int]] = {number: [] for number in range(len(self._workers))}
         try:
             for number, worker in enumerate(self._workers):
-                own_lanes = range(number, size, len(self._workers))
-                processes.send(worker.stdin, (recipe, len(own_lanes), hash((seed, number))))
+                own_copies = range(number, size, len(self._workers))
+                worker.send((recipe, len(own_copies), hash((seed, number))))
             self._answers()  # each says that its environments are open
         except BaseException:
             self.close()
             raise
 
-    def reset(self, lanes: list[int], seeds: Sequence[int | None]) -> Fields:
-        self._ask("reset", lanes, seeds)
+    def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations:
+        self._ask("reset", copies, seeds)
         answers, rows = self._answers()
         return _merge(answers, np.argsort(rows))
 
-    def send(self, lanes: list[int], actions: list[int]) -> None:
-        self._ask("step", lanes, actions)
+    def send(self, copies: list[int], actions: list[int]) -> None:
+        self._ask("step", copies, actions)
 
-    def receive(self) -> Outcome:
+    def receive(self) -> StepResult:
         asked = self._asked
-        outcomes, rows = self._answers()
+        results, rows = self._answers()
         order = np.argsort(rows)
         rewards, terminated, truncated = (
-            np.concatenate([outcome[i] for outcome in outcomes])[order].tolist() for i in (1, 2, 3)
+            np.concatenate([result[i] for result in results])[order].tolist() for i in (1, 2, 3)
         )
         endings = {
             own_rows[row]: numbers
-            for own_rows, outcome in zip(asked.values(), outcomes, strict=True)
-            for row, numbers in outcome.endings.items()
+            for own_rows, result in zip(asked.values(), results, strict=True)
+            for row, numbers in result.endings.items()
         }
-        observations = _merge([outcome.observations for outcome in outcomes], order)
-        return Outcome(observations, rewards, terminated, truncated, dict(sorted(endings.items())))
+        observations = _merge([result.observations for result in results], order)
+        return StepResult(
+            observations, rewards, terminated, truncated, dict(sorted(endings.items()))
+        )
 
     def close(self) -> None:
-        for worker in self._workers:
-            with contextlib.suppress(OSError):
-                worker.stdin.close()
-            worker.stdout.close()
         deadline = time.monotonic() + (BUSY_SECONDS if self._busy else CLOSE_SECONDS)
-        for worker in self._workers:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                worker.wait(timeout=max(0, deadline - time.monotonic()))
-            processes.kill(worker)
-        processes.kill(self._reaper)
-        self._reaper.stdout.close()
+        with self._cleanup:
+            for worker in self._workers:
+                worker.hang_up()
+            for worker in self._workers:
+                worker.stop(max(0, deadline - time.monotonic()))
 
-    def _ask(self, command: str, lanes: list[int], values: Sequence[int | None]) -> None:
+    def _ask(self, command: str, copies: list[int], values: Sequence[int | None]) -> None:
         count = len(self._workers)
-        self._asked, self._busy = {}, True
-        for row, lane in enumerate(lanes):
-            self._asked.setdefault(lane % count, []).append(row)
+        self._asked = {}
+        for row, copy in enumerate(copies):
+            self._asked.setdefault(copy % count, []).append(row)
         for number, rows in self._asked.items():
-            message = command, [lanes[r] // count for r in rows], [values[r] for r in rows]
-            processes.send(self._workers[number].stdin, message)
+            message = command, [copies[r] // count for r in rows], [values[r] for r in rows]
+            self._workers[number].send(message)
 
     @interruptible
     def _answers(self) -> tuple[list[Any], list[int]]:
+        self._busy = True
         try:
-            answers = [pickle.load(self._workers[number].stdout) for number in self._asked]
-        except (EOFError, pickle.UnpicklingError):
+            answers = [self._workers[number].receive() for number in self._asked]
+        except EOFError:
             raise BadStep("a worker process died. With --workers 0 you may see why") from None
         self._busy = False
         for answer in answers:
@@ -108,7 +106,7 @@ class WorkerGroup:
         return answers, [row for rows in self._asked.values() for row in rows]
 
 
-def _merge(parts: Sequence[Fields], order: np.ndarray) -> Fields:
+def _merge(parts: Sequence[Observations], order: np.ndarray) -> Observations:
     return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
 
@@ -118,30 +116,22 @@ def _open(recipe: bytes, size: int, seed: int) -> LocalGroup:
         source, spec, spaces = pickle.loads(recipe)
     except Exception as error:
         raise blame(error, "Sending the environment to a worker") from error
-    if spec and ":" not in source.env:
+    if spec and not source.name.is_code:
         gym.registry.setdefault(spec.id, spec)
     return LocalGroup([source.make() for _ in range(size)], spaces)
 
 
-def _serve() -> None:
-    requests, answers = processes.take_pipes()
+def _serve(parent: Channel) -> None:
     try:
-        group = _open(*pickle.load(requests))
+        group = _open(*parent.receive())
     except (InputError, RunError) as error:
-        return processes.send(answers, error)
+        return parent.send(error)
     with contextlib.closing(group):
-        answer: Any = None
-        while True:
-            processes.send(answers, answer)
-            command, lanes, values = pickle.load(requests)
+        parent.send(None)
+        for command, copies, values in parent:
             try:
                 if command == "step":
-                    group.send(lanes, values)
-                answer = group.receive() if command == "step" else group.reset(lanes, values)
+                    group.send(copies, values)
+                parent.send(group.receive() if command == "step" else group.reset(copies, values))
             except (InputError, RunError) as error:
-                answer = error
-
-
-if __name__ == "__main__":
-    with contextlib.suppress(EOFError):
-        _serve()
+                parent.send(error)

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from dqn_cli.envs import frames
 from dqn_cli.envs.group import closing_env
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.envs.task import Task
 from dqn_cli.errors import InputError
-from dqn_cli.evaluate import open_task
 from dqn_cli.exact import bellman, grid
 from dqn_cli.exact.table import Table
-from dqn_cli.policy import Policy, load
+from dqn_cli.inference.evaluation import open_task
+from dqn_cli.inference.policy import Policy, load
 from dqn_cli.settings import Settings
 
 
@@ -137,8 +136,7 @@ def _describe(env: EnvLike | None, policy: Policy | None, env_args: dict[str, An
 
 
 def _predictions(policy: Policy, table: Table) -> np.ndarray:
-    stacks = frames.start(policy.spaces.observations.encode(table.states), 1)
-    return policy.q.values("online", stacks) * policy.q.unit
+    return policy.new_actor().q_values(policy.spaces.observations.encode(table.states))
 
 
 def _q_errors(predicted: np.ndarray, settings: Settings, table: Table) -> dict[str, Any]:

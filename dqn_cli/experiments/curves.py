@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dqn_cli.storage.metrics import read_rows
+from dqn_cli.storage.logs import read_rows
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
+from dqn_cli.agent.heads import HeadState
 from dqn_cli.engines.architecture import Weights
 from dqn_cli.envs.group import Spaces
 from dqn_cli.errors import InputError
@@ -20,7 +21,11 @@ class About(msgspec.Struct, frozen=True):
     steps: int
     unit: Annotated[float, msgspec.Meta(gt=0)]  # the reward that an output of 1 stands for
     support: tuple[float, float] | None  # the outer atoms of a categorical head
-    trial: dict[str, Any] | None = None  # the evaluation that made it its run's best
+    trial: dict[str, Any] | None = None  # the validation episodes that made it its run's best
+
+    @property
+    def head(self) -> HeadState:
+        return HeadState(self.unit, self.support)
 
 
 class Checkpoint(NamedTuple):

@@ -1,13 +1,18 @@
-"""Bring the description in a file of an older format version up to date. No tensor changes."""
+"""Bring a file of an older format version up to date, as it is read."""
 
 from typing import Any
 
+import numpy as np
 
-def upgrade(kind: str, version: int, about: Any) -> Any:
+
+def upgrade(kind: str, version: int, about: Any, arrays: dict[str, np.ndarray]) -> Any:
     if version < 2 and kind == "checkpoint":
         _checkpoint_from_1(about)
     if version < 2 and kind == "state":
-        _state_from_1(about["state"])
+        state = about["state"]
+        _validation_from_1(state)
+        _agent_from_1(state["agent"], state["episodes"], arrays)
+        state["metrics"] = {"columns": [], "table": None, "pending": state.pop("pending")}
     return about
 
 
@@ -16,15 +21,32 @@ def _checkpoint_from_1(about: dict[str, Any]) -> None:
         about["trial"] = None  # version 1 scored a missing number as 0
 
 
-def _state_from_1(state: dict[str, Any]) -> None:
+def _validation_from_1(state: dict[str, Any]) -> None:
     referee = state.pop("referee")
     judge, best = referee["judge"], referee["best"]
     if best:
         best["about"]["trial"] = judge["best"]
         _checkpoint_from_1(best["about"])
+        best = [best["weights"], best["about"]]
     steps = judge["last_steps"]
     standing = {"due": judge["due"], "validated_at": steps, "leapt_at": steps}
     state["validation"] = {"standing": standing, "best": best, "goal": None}
-    state["metrics"] = {"rows": None, "pending": state.pop("pending")}  # its rows are in its logs
-    state["episodes"]["finished"] = []
-    state["agent"]["learner"]["readings"] = []
+
+
+def _agent_from_1(
+    agent: dict[str, Any], episodes: dict[str, Any], arrays: dict[str, np.ndarray]
+) -> None:
+    agent["inputs"] = stacks = episodes["observations"]
+    arrays |= {f"newest/{field}": arrays[name["$array"]][:, -1] for field, name in stacks.items()}
+    episodes["observations"] = {field: {"$array": f"newest/{field}"} for field in stacks}
+    episodes["finished"] = []
+    learner = agent["learner"]
+    learner |= zip(("updates", "syncs", "clock", "blocks"), learner.pop("counters"), strict=True)
+    scales = learner.pop("calibration")
+    learner["scaling"] = {
+        "due": scales["due"],
+        "outputs_fitted": scales["rewarded"],
+        "fits_inputs": scales["fit_inputs"],
+        "head": [scales["unit"], scales["support"]],
+    }
+    learner |= {"sampler": learner["sampler"] or None, "readings": []}

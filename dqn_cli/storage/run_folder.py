@@ -14,11 +14,11 @@ from typing import Any
 
 import filelock
 
-from dqn_cli import config
 from dqn_cli.errors import InputError, WriteError
 from dqn_cli.files import is_occupied, remove_leftovers, write_atomically
-from dqn_cli.settings import Settings
+from dqn_cli.settings import Settings, notation
 from dqn_cli.storage.snapshot import STATE, Snapshots
+from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +48,9 @@ def refuse_if_taken(path: Path) -> None:
         raise InputError(f"{path} is not an empty folder. Choose another --run-dir.")
 
 
-def new_folder(parent: Path, env: str) -> Path:
-    """A folder named after the environment and the time, which no other process has got."""
-    label = re.sub(r"[^\w.-]+", "_", env.rpartition(":")[2]).strip("_.-")[:60]
+def new_folder(parent: Path, label: str) -> Path:
+    """A folder named after this label and the time, which no other process has got."""
+    label = re.sub(r"[^\w.-]+", "_", label).strip("_.-")[:60]
     return _unused_folder(parent / f"{label}_{time.strftime('%Y%m%d-%H%M%S')}")
 
 
@@ -85,9 +85,9 @@ class RunFolder:
         return self._given if self._is_at(self._given) else self.path
 
     @classmethod
-    def create(cls, given: Path | None, env: str, home: Path) -> "RunFolder":
+    def create(cls, given: Path | None, env: Name, home: Path) -> "RunFolder":
         with _writing("Choose another --run-dir."):
-            given = given or new_folder(home / "runs", env).relative_to(home)
+            given = given or new_folder(home / "runs", env.label).relative_to(home)
             (home / given).mkdir(parents=True, exist_ok=True)
             folder = cls(given, home)
         refuse_if_taken(folder.name)
@@ -120,7 +120,7 @@ class RunFolder:
             ) from error
 
     def write_config(self, settings: Settings) -> None:
-        write_atomically(self.path / CONFIG, config.to_yaml(settings).encode())
+        write_atomically(self.path / CONFIG, notation.to_yaml(settings).encode())
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.path / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")

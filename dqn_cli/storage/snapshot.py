@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,9 +13,11 @@ from dqn_cli.storage.segments import Segment, Segments
 
 STATE = "resume/state.safetensors"
 
+State = TypeVar("State", bound=msgspec.Struct)
 
-class _Manifest(msgspec.Struct):
-    state: dict[str, Any]
+
+class _Manifest(msgspec.Struct, Generic[State]):
+    state: State
     segments: list[Segment]
 
 
@@ -31,32 +33,23 @@ class Snapshots:
     def exists(self) -> bool:
         return self._file.exists()
 
-    def save(self, state: dict[str, Any], replay: ReplayBuffer) -> None:
-        self._file.parent.mkdir(exist_ok=True)
+    def save(self, state: msgspec.Struct, replay: ReplayBuffer) -> None:
+        """The state's arrays become tensors, and their names stand for them in its JSON."""
         arrays: dict[str, np.ndarray] = {}
-        manifest = _Manifest(_take_arrays(state, "", arrays), self.segments.write_rest(replay))
-        tensor_file.save(self._file, "state", arrays, manifest)
+
+        def set_aside(values: np.ndarray) -> dict[str, str]:
+            arrays[name := str(len(arrays))] = values
+            return {"$array": name}
+
+        self._file.parent.mkdir(exist_ok=True)
+        manifest = _Manifest(state, self.segments.write_rest(replay))
+        about = msgspec.to_builtins(manifest, enc_hook=set_aside)
+        tensor_file.save(self._file, "state", arrays, about)
         self.segments.keep_only(manifest.segments)
 
-    def load_state(self) -> dict[str, Any]:
-        arrays, manifest = tensor_file.load(self._file, "state", _Manifest)
+    def load(self, kind: type[State]) -> State:
+        arrays, about = tensor_file.load(self._file, "state")
+        wanted: Any = _Manifest[kind]  # type: ignore[valid-type]
+        manifest = msgspec.convert(about, wanted, dec_hook=lambda _, name: arrays[name["$array"]])
         self.segments.listed = manifest.segments
-        return _put_arrays(manifest.state, arrays)
-
-
-def _take_arrays(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
-    """Move the arrays of nested dicts to `arrays`, leaving their names for JSON to hold."""
-    if isinstance(value, np.ndarray):
-        arrays[name] = value
-        return {"$array": name}
-    if isinstance(value, dict):
-        return {key: _take_arrays(item, f"{name}/{key}", arrays) for key, item in value.items()}
-    return value
-
-
-def _put_arrays(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    if not isinstance(value, dict):
-        return value
-    if "$array" in value:
-        return arrays[value["$array"]]
-    return {key: _put_arrays(item, arrays) for key, item in value.items()}
+        return manifest.state

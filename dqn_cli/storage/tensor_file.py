@@ -74,7 +74,7 @@ def _read(path: Path, kind: str) -> tuple[Arrays, Any]:
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if "crc32c" in header and header["crc32c"] != _checksum(header["about"], arrays):
         raise InputError(f"{path} is damaged: its contents do not match its checksum.")
-    return arrays, migrations.upgrade(kind, version, keyed_json.loads(header["about"]))
+    return arrays, migrations.upgrade(kind, version, keyed_json.loads(header["about"]), arrays)
 
 
 def _checksum(about: str, arrays: Arrays) -> str:

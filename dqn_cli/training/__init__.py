@@ -1,1 +1,1 @@
-"""All that surrounds the loop: setting up, evaluating, logging, saving and stopping."""
+"""The training loop, and all that surrounds it: opening a run, validating, logging and saving."""

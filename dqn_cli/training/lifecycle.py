@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dqn_cli import usercode
 from dqn_cli.envs.episodes import Episodes
 from dqn_cli.envs.fingerprint import fingerprint
 from dqn_cli.envs.seeds import Purpose, episode_seed, seed_globals, seeded_globals
@@ -26,13 +25,14 @@ from dqn_cli.errors import (
 )
 from dqn_cli.settings import Settings
 from dqn_cli.storage.run_folder import RunFolder, refuse_if_taken
-from dqn_cli.training import setup, signals, warm_start
+from dqn_cli.training import choices, signals, warm_start
 from dqn_cli.training.metrics import Metrics
+from dqn_cli.training.parts import Parts
 from dqn_cli.training.reports import Progress, Result, command, stored_result, summary
-from dqn_cli.training.run import Run, reason_to_stop
-from dqn_cli.training.state import State
+from dqn_cli.training.run import Run, limit_reached
 from dqn_cli.training.validation.player import Player
 from dqn_cli.training.validation.validator import Validator
+from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
 
@@ -61,76 +61,77 @@ def open_run(
     home = Path.cwd()  # before an environment can change it
     with ExitStack() as stack:
         # Whatever can be refused comes before anything is written.
-        folder, same_limits = None, False
+        folder = None
         if resume:
             folder = stack.enter_context(closing(RunFolder.reopen(Path(resume).expanduser())))
-            env, chosen, same_limits = setup.resumed_run(folder.name, env, flags)
+            env, chosen = choices.resumed_run(folder.name, env, flags)
         else:
-            env, chosen = setup.new_run(env, flags, config_file)
+            env, chosen = choices.new_run(env, flags, config_file)
             if path:
                 refuse_if_taken(path)
         identity = fingerprint(env)
         stack.enter_context(seeded_globals(chosen.get("seed", 0)))
-        task = stack.enter_context(closing(setup.open_task(env, chosen)))
-        settings = setup.resolve(task, chosen, resuming=bool(resume))
-        state = _assemble(task, settings, stack)
+        task = stack.enter_context(closing(choices.open_task(env, chosen)))
+        settings = choices.resolve(task, chosen, resuming=bool(resume))
+        parts = _assemble(task, settings, stack)
         try:
-            _go_on(state, folder, same_limits) if folder else _begin(state)
+            _go_on(parts, folder) if folder else _begin(parts)
         except BadStep as error:
-            raise _at_step(error, state.agent.steps) from None
+            raise _at_step(error, parts.agent.steps) from None
 
         check_signals = stack.enter_context(signals.deferred())
-        folder = folder or stack.enter_context(closing(RunFolder.create(path, settings.env, home)))
-        for code in (settings.env, settings.network):
-            if ":" in code:
-                usercode.remember(code)
+        names = Name.parse(settings.env), Name.parse(settings.network)
+        folder = folder or stack.enter_context(closing(RunFolder.create(path, names[0], home)))
+        for name in names:
+            name.remember()
         workers = 0 if settings.one_instance else task.workers(settings.n_envs)
-        about = summary(settings, state.validator.goal, identity)
-        run = Run(folder, state, about, workers, check_signals, on_progress)
+        about = summary(settings, parts.validator.goal, identity)
+        run = Run(folder, parts, about, workers, check_signals, on_progress)
         # Overflow shows as a loss that is not finite, which is reported with its step.
         with closing(run), _one_way_out(run), np.errstate(over="ignore", invalid="ignore"):
             yield run
 
 
-def _assemble(task: Task, s: Settings, stack: ExitStack) -> State:
-    agent = setup.build_agent(task, s)
+def _assemble(task: Task, s: Settings, stack: ExitStack) -> Parts:
+    agent = choices.build_agent(task, s)
     stack.enter_context(agent.q.engine.training())
     group = stack.enter_context(closing(task.open(s.n_envs, local=s.one_instance)))
-    episodes = Episodes(group, s.seed, s.frame_stack)
+    episodes = Episodes(group, s)
     player = stack.enter_context(closing(Player(task, agent, episodes, s)))
     validator = Validator(s, player.goal.value, player.play)
-    return State(s, task.spaces, agent, episodes, player, validator, Metrics(agent))
+    return Parts(s, task.spaces, agent, episodes, player, validator, Metrics(agent))
 
 
-def _begin(state: State) -> None:
-    if state.settings.init_from:
-        warm_start.load(state.agent, state.settings)
-    _seed_globals(state)
-    state.episodes.start()
-    state.agent.act(state.episodes.observations)
+def _begin(parts: Parts) -> None:
+    if parts.settings.init_from:
+        warm_start.load(parts.agent, parts.settings)
+    _seed_globals(parts)
+    parts.episodes.start()
+    parts.agent.begin(parts.episodes.observations)
 
 
-def _go_on(state: State, folder: RunFolder, same_limits: bool) -> None:
+def _go_on(parts: Parts, folder: RunFolder) -> None:
     if not folder.snapshots.exists():
         log.warning(f"{folder.name} was stopped before its first save, so it starts from step 0.")
-        return _begin(state)
-    state.load(folder)
+        return _begin(parts)
+    before, now = parts.load(folder), parts.settings
     if result := stored_result(folder.name):
-        ends_alike = same_limits and result.goal == state.validator.goal
-        if reason_to_stop(state) or (ends_alike and result.stopped_by != "time"):
+        same_limits = all(getattr(before, n) == getattr(now, n) for n in choices.LIMITS)
+        ends_alike = same_limits and result.goal == parts.validator.goal
+        if limit_reached(parts) or (ends_alike and result.stopped_by != "time"):
             log.warning(
                 f"Nothing is left: {folder.name} has finished. "
-                f"To go on, add --steps with more than {state.agent.steps:,}."
+                f"To go on, add --steps with more than {parts.agent.steps:,}."
             )
             raise NothingLeft(result)
-    setup.warn_if_too_short(state.settings, state.agent.steps)
-    _seed_globals(state)
-    state.bring_back_episodes()
+    choices.warn_if_too_short(parts.settings, parts.agent.steps)
+    _seed_globals(parts)
+    parts.bring_back_episodes()
 
 
-def _seed_globals(state: State) -> None:
+def _seed_globals(parts: Parts) -> None:
     """Afresh, so that it does not matter how many copies have drawn from them while opening."""
-    seed_globals(episode_seed(state.settings.seed, Purpose.TRAINING, -1 - state.agent.steps))
+    seed_globals(episode_seed(parts.settings.seed, Purpose.TRAINING, -1 - parts.agent.steps))
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import logging
 import math
 import statistics
 from collections.abc import Callable
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,13 +11,18 @@ import numpy as np
 from dqn_cli.agent.agent import Agent
 from dqn_cli.envs.episodes import Episode
 from dqn_cli.errors import InputError, did_you_mean
-from dqn_cli.evaluate import mean_infos
-from dqn_cli.storage.metrics import Row
+from dqn_cli.inference.evaluation import mean_infos
+from dqn_cli.storage.logs import Row
 
 log = logging.getLogger(__name__)
 
 FEWEST_STEPS_A_ROW, ROW_GROWTH = 500, 1.01
-NOTABLE_CLIPPING = 0.01
+
+
+class MetricsState(msgspec.Struct):
+    columns: list[str]
+    table: np.ndarray | None  # NaN where a row lacks a column; None if only the logs have the rows
+    pending: Row
 
 
 class Metrics:
@@ -32,12 +36,6 @@ class Metrics:
     def note_training(self, finished: list[Episode]) -> None:
         self.pending |= self._agent.learner.metrics()  # which stops a run that diverged
         self.pending |= _means("train", finished, "episode_return")
-        if self.pending.get("train/support_clipping", 0) > NOTABLE_CLIPPING:
-            self._say_once(
-                "clipping",
-                f"At step {self._agent.steps:,}, targets outside the categorical head's atoms are "
-                "being clipped. If train/support_clipping stays up, widen --v-min and --v-max.",
-            )
 
     def note_evaluation(self, played: list[Episode], step_cap: int) -> None:
         self.pending |= _means("eval", played, "return") | {"eval/episodes": len(played)}
@@ -77,19 +75,19 @@ class Metrics:
             **pending,
         }
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> MetricsState:
         columns = list(dict.fromkeys(name for row in self.rows for name in row))
         table = np.array([[row.get(name, np.nan) for name in columns] for row in self.rows])
-        return {"rows": {"columns": columns, "table": table}, "pending": self.pending}
+        return MetricsState(columns, table, self.pending)
 
-    def restore(self, state: dict[str, Any], logged: Callable[[], list[Row]]) -> None:
+    def restore(self, state: MetricsState, logged: Callable[[], list[Row]]) -> None:
         """`logged` reads the rows from the run's logs, for a state that has none."""
-        if (rows := state["rows"]) is None:
+        if state.table is None:
             self.rows = [row for row in logged() if row["step"] <= self._agent.steps]
         else:
-            cells = (zip(rows["columns"], row, strict=True) for row in rows["table"].tolist())
+            cells = (zip(state.columns, row, strict=True) for row in state.table.tolist())
             self.rows = [{name: x for name, x in row if not math.isnan(x)} for row in cells]
-        self.pending = msgspec.convert(state["pending"], Row)
+        self.pending = state.pending
         self.due = _row_after(self._last_row()["step"])
 
     def _last_row(self) -> Row:

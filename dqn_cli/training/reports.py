@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 
 from dqn_cli import __version__
-from dqn_cli.engines.architecture import BUILT_IN
 from dqn_cli.envs.group import Spaces
 from dqn_cli.machine import shell_command
 from dqn_cli.settings import Settings
 from dqn_cli.storage.checkpoint import BEST, LAST
-from dqn_cli.storage.metrics import Row
+from dqn_cli.storage.logs import Row
 from dqn_cli.storage.run_folder import read_summary
+from dqn_cli.usercode import Name
 
 LIBRARIES = ("numpy", "gymnasium", "llvmlite", "torch", "ale_py")
 
@@ -85,8 +85,6 @@ def stored_result(folder: Path) -> Result | None:
 
 def command(words: list[object], settings: Settings) -> str:
     """A dqn command for a shell, naming the user's own code, as reopening a run requires."""
-    if ":" in settings.env:
-        words = [*words, "--env", settings.env]
-    if settings.network not in BUILT_IN:
-        words = [*words, "--network", settings.network]
+    for option, name in ("--env", settings.env), ("--network", settings.network):
+        words = [*words, option, name] if Name.parse(name).is_importable else words
     return shell_command("dqn", *words)

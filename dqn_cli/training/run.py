@@ -2,20 +2,21 @@
 
 import dataclasses
 import logging
+import math
 import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
 from dqn_cli.storage.checkpoint import BEST, LAST
-from dqn_cli.storage.metrics import MetricsLog
+from dqn_cli.storage.logs import MetricsLog
 from dqn_cli.storage.run_folder import CONFIG, SUMMARY, RunFolder
+from dqn_cli.training.parts import Parts
 from dqn_cli.training.reports import Progress, Result, result_paths
 from dqn_cli.training.schedule import Schedule
-from dqn_cli.training.state import State
 from dqn_cli.training.validation import stored
 from dqn_cli.training.validation.rounds import Candidate
-from dqn_cli.training.validation.statistics import Scorecard
+from dqn_cli.training.validation.statistics import FIRST_ROUND, Scorecard
 from dqn_cli.training.validation.validator import Verdict
 
 log = logging.getLogger(__name__)
@@ -23,9 +24,9 @@ log = logging.getLogger(__name__)
 STEP_CAP = 10_000_000
 
 
-def reason_to_stop(state: State) -> str:
+def limit_reached(parts: Parts) -> str:
     """Why the run ends at this step whatever the time, or nothing if it goes on."""
-    s, steps, validator = state.settings, state.agent.steps, state.validator
+    s, steps, validator = parts.settings, parts.agent.steps, parts.validator
     if validator.solved:
         return "solved"
     if s.steps is not None:
@@ -41,18 +42,17 @@ class Run:
     def __init__(
         self,
         folder: RunFolder,
-        state: State,
+        parts: Parts,
         summary: dict[str, Any],
         workers: int,
         check_signals: Callable[[], None],
         on_progress: Callable[[Progress], None] | None,
     ) -> None:
-        self.folder, self._state, self._summary, self._workers = folder, state, summary, workers
-        self.settings, self.agent, self.episodes = state.settings, state.agent, state.episodes
-        self._validator, self._player, self._metrics = state.validator, state.player, state.metrics
+        self.folder, self._parts, self._summary, self._workers = folder, parts, summary, workers
+        self.settings, self.agent, self.episodes = parts.settings, parts.agent, parts.episodes
+        self._validator, self._player, self._metrics = parts.validator, parts.player, parts.metrics
         self._check_signals = self._player.check_signals = check_signals
         self._on_progress = on_progress
-        self._stopped_by = ""
         self._finishing = False
         if self.settings.eval_every != 0:
             stored.inherit(self._validator, folder.path / BEST, self.settings)
@@ -60,40 +60,66 @@ class Run:
         folder.write(self._write_description)
         self._log = MetricsLog(lambda: folder.path, self.settings, self._metrics.rows)
         self._keep_champion()
-        self._schedule = Schedule(self.settings, self.agent.steps, state.seconds)
+        self._schedule = Schedule(self.settings, self.agent.steps, parts.seconds)
 
-    def goes_on(self) -> bool:
-        """Evaluate, log and save if it is time, and say whether to take another step."""
-        steps, now, schedule = self.agent.steps, time.monotonic(), self._schedule
+    def evaluation_is_due(self) -> bool:
+        return self.agent.steps >= self._validator.standing.due
+
+    def row_is_due(self) -> bool:
+        return bool(self._metrics.pending) or self.agent.steps >= self._metrics.due
+
+    def save_is_due(self) -> bool:
+        schedule = self._schedule
+        return time.monotonic() >= schedule.save_time or self.agent.steps >= schedule.save_steps
+
+    def reason_to_stop(self) -> str:
+        """A `stopped_by`, or nothing if the run goes on."""
+        out_of_time = time.monotonic() >= self._schedule.end_of_training
+        return limit_reached(self._parts) or ("time" if out_of_time else "")
+
+    def keep_in_touch(self) -> None:
+        """Raise `Interrupted` if a signal has come, and now and then report the progress."""
         self._check_signals()
-        if now >= schedule.progress_time:
+        if time.monotonic() >= self._schedule.progress_time:
             self._report_progress()
-        if steps >= self._validator.standing.due:
-            self._evaluate(schedule.end_of_training)
-            now = time.monotonic()
-        self._stopped_by = reason_to_stop(self._state) or "time" * (now >= schedule.end_of_training)
-        if self._stopped_by:
-            return False
-        if self._metrics.pending or steps >= self._metrics.due:
-            self._write_row()
-        if now >= schedule.save_time or steps >= schedule.save_steps:
-            self.save()
-        return True
+
+    def evaluate(self, final: bool = False) -> None:
+        """Let the current policy challenge the best one."""
+        schedule = self._schedule
+        deadline = schedule.end_of_final_validation() if final else schedule.end_of_training
+        self._note_training()
+        policy = self._player.current_policy()
+        played = self._validator.validate(policy, self.agent.steps, deadline, final)
+        if not played:  # the time ran out
+            schedule.end_of_training = -math.inf
+            return
+        schedule.leave_time_for(self._player.first_round_seconds)
+        self._metrics.note_evaluation(played, self._player.step_cap)
+        self._keep_champion()
+        self._metrics.check_best_by(self.settings.best_by)
+        if not final:
+            self._player.hand_back()
+
+    def log(self) -> None:
+        """Write a row of metrics."""
+        self._note_training()
+        if row := self._metrics.next_row(self._schedule.seconds()):
+            self._log.add(row)
 
     def save(self) -> None:
         """Write all that a resume needs. What follows the save of a finishing run is not that."""
-        if not self._finishing:
-            began, self._state.seconds = time.monotonic(), self._schedule.seconds()
+        if not (self._finishing and self.folder.snapshots.exists()):
+            began, self._parts.seconds = time.monotonic(), self._schedule.seconds()
             self.folder.write(self._write_state)
             self._schedule.saved(self.agent.steps, took=time.monotonic() - began)
 
-    def finish(self) -> Result:
+    def finish(self, stopped_by: str) -> Result:
         # Save first: a longer run would not evaluate here, so it must not resume from what follows.
         self.save()
         self._finishing, steps, verdict = True, self.agent.steps, Verdict()
         self._note_training()
         if self.settings.eval_every != 0 and self._validator.standing.validated_at < steps:
-            self._evaluate(self._schedule.end_of_final_validation(), final=True)
+            self.evaluate(final=True)
         if not self._validator.champion:
             self._validator.best = Candidate(self._player.current_policy(), Scorecard(steps))
         if self.settings.eval_every != 0:
@@ -101,9 +127,9 @@ class Run:
             if verdict.mean is None:
                 log.warning("The time limit left no time to test the policy. Use dqn eval.")
         self._keep_champion()
-        self._write_row()
+        self.log()
         self._report_progress()
-        result = self._result(self._stopped_by, verdict)
+        result = self._result(stopped_by, verdict)
         self._write_summary(result=dataclasses.asdict(result))
         return result
 
@@ -124,28 +150,10 @@ class Run:
         self._log.flush()
         self._log.close()
 
-    def _evaluate(self, deadline: float, final: bool = False) -> None:
-        self._note_training()
-        policy = self._player.current_policy()
-        played = self._validator.validate(policy, self.agent.steps, deadline, final)
-        self._schedule.leave_time_for(self._player.first_round_seconds)
-        if not played:  # the time ran out
-            return
-        self._metrics.note_evaluation(played, self._player.step_cap)
-        self._keep_champion()
-        self._metrics.check_best_by(self.settings.best_by)
-        if not final:
-            self._player.hand_back()
-
     def _note_training(self) -> None:
         self._metrics.note_training(self.episodes.finished)
         self._validator.witness(self.episodes.finished)
         self.episodes.finished = []
-
-    def _write_row(self) -> None:
-        self._note_training()
-        if row := self._metrics.next_row(self._schedule.seconds()):
-            self._log.add(row)
 
     def _keep_champion(self) -> None:
         champion = self._validator.champion
@@ -158,7 +166,7 @@ class Run:
     def _write_state(self) -> None:
         if not all((self.folder.path / name).exists() for name in (CONFIG, SUMMARY)):
             self._write_description()
-        self._state.save(self.folder)
+        self._parts.save(self.folder)
         self._player.current_policy().save(self.folder.path / LAST)
         self._keep_champion()
 
@@ -171,12 +179,14 @@ class Run:
 
     def _report_progress(self) -> None:
         self._schedule.reported_progress()
+        if not (self._player.first_round_seconds or self._finishing or not self.agent.steps):
+            self._schedule.leave_time_for(self._guess_round_seconds())
         self.folder.write(self._mind_folder)
         if self._on_progress:
             progress = Progress(
                 run_dir=self.folder.name,
                 settings=self.settings,
-                spaces=self._state.spaces,
+                spaces=self._parts.spaces,
                 workers=self._workers,
                 steps=self.agent.steps,
                 seconds=self._schedule.seconds(),
@@ -185,6 +195,14 @@ class Run:
                 rows=self._metrics.rows,
             )
             self._on_progress(progress)
+
+    def _guess_round_seconds(self) -> float:
+        """Until a round of episodes has been timed, go by training's pace and its episodes."""
+        rows = self._metrics.rows[-10:]
+        lengths = [x for row in rows for name, x in row.items() if name.endswith("episode_length")]
+        lengths += [episode.length for episode in self.episodes.finished[-100:]]
+        longest = max(self.episodes.longest_running(), *lengths, 0)
+        return FIRST_ROUND * longest * self._schedule.seconds() / self.agent.steps
 
     def _mind_folder(self) -> None:
         if (self.folder.path / CONFIG).exists():

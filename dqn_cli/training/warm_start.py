@@ -3,15 +3,15 @@
 import logging
 from typing import Any
 
-from dqn_cli import usercode
 from dqn_cli.agent.agent import Agent
-from dqn_cli.engines.architecture import BUILT_IN
+from dqn_cli.engines.architecture import is_noise
 from dqn_cli.engines.base import NETWORKS
 from dqn_cli.errors import InputError
-from dqn_cli.policy import refuse_misfit
+from dqn_cli.inference.policy import refuse_misfit
 from dqn_cli.settings import Settings
 from dqn_cli.storage import checkpoint
 from dqn_cli.storage.checkpoint import About, Checkpoint
+from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,8 @@ def inherit(chosen: dict[str, Any]) -> dict[str, Any]:
     """Add the settings that shape the checkpoint's network to those that the user chose."""
     file = checkpoint.find(chosen["init_from"])
     trained = checkpoint.load(file).about.settings
-    usercode.require_named(trained.network, chosen.get("network"), "--network")
+    if not chosen.get("network"):
+        Name.parse(trained.network).require_given("--network")
     for name in BODY:
         if chosen.get(name, value := getattr(trained, name)) != value:
             raise InputError(
@@ -32,7 +33,7 @@ def inherit(chosen: dict[str, Any]) -> dict[str, Any]:
             )
     names = [*BODY, "normalize_observations"]
     names += [] if chosen.get("preset") else HEAD
-    names += ["network"] if trained.network in BUILT_IN else []
+    names += [] if Name.parse(trained.network).is_code else ["network"]
     inherited = {name: getattr(trained, name) for name in names}
     return inherited | chosen | {"init_from": str(file.resolve())}
 
@@ -43,9 +44,9 @@ def load(agent: Agent, settings: Settings) -> None:
     same_outputs = _same_outputs(saved.about, settings, engine.architecture.actions)
 
     def stays_fresh(name: str) -> bool:
-        if name.endswith("_sigma") and settings.noisy != saved.about.settings.noisy:
+        if is_noise(name) and settings.noisy != saved.about.settings.noisy:
             return True
-        return not same_outputs and name.startswith(f"layers.{len(settings.hidden)}.")
+        return not same_outputs and engine.architecture.is_output(name)
 
     weights = {name: w for name, w in engine.weights("online").items() if stays_fresh(name)}
     weights |= {name: w for name, w in saved.weights.items() if not stays_fresh(name)}
@@ -53,17 +54,16 @@ def load(agent: Agent, settings: Settings) -> None:
     refuse_misfit(Checkpoint(weights, saved.about), engine, way_out)
     for network in NETWORKS:
         engine.load(network, weights)
-    scales: dict[str, Any] = {"fit_inputs": False}
+    scaling = agent.learner.scaling
+    scaling.fits_inputs, scaling.outputs_fitted = False, same_outputs
     if same_outputs:
-        scales |= {"unit": saved.about.unit, "support": saved.about.support, "rewarded": True}
+        agent.q.head.restore(saved.about.head)
     else:
         log.warning("The checkpoint's head or actions differ, so the last layer starts afresh.")
-    calibration = agent.learner.calibration
-    calibration.restore(calibration.state() | scales)
 
 
 def _same_outputs(trained: About, settings: Settings, actions: int) -> bool:
-    names = ["head", "dueling"] + ["atoms"] * (settings.head != "scalar")
+    names = "head", "dueling", "atoms_per_action"
     return (
         trained.spaces.actions.count == actions
         and all(getattr(trained.settings, name) == getattr(settings, name) for name in names)

@@ -18,9 +18,9 @@ from dqn_cli.envs.group import Spaces, closing_env
 from dqn_cli.envs.seeds import Purpose, episode_seed, seeded_globals
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.errors import USER_FAULTS, EnvError, InputError, import_extra, missing_extra
-from dqn_cli.evaluate import open_task
 from dqn_cli.files import replacing
-from dqn_cli.policy import Policy, load
+from dqn_cli.inference.evaluation import open_task
+from dqn_cli.inference.policy import Policy, load
 from dqn_cli.usercode import blame
 from dqn_cli.video.names import action_names
 

@@ -5,7 +5,7 @@ import enum
 import gymnasium as gym
 import numpy as np
 
-from dqn_cli.envs.actions import Actions
+from dqn_cli.envs.actions import ActionLayout
 
 # Gymnasium's own environments name their actions only in their documentation.
 DOCUMENTED = {
@@ -21,7 +21,7 @@ DOCUMENTED = {
 MINATAR = ("no-op", "left", "up", "right", "down", "fire")
 
 
-def action_names(env: gym.Env, actions: Actions) -> list[str]:
+def action_names(env: gym.Env, actions: ActionLayout) -> list[str]:
     """The environment's names if it has one for each action, or else the actions' values."""
     names = _given(env)
     if actions.shape is None and len(names) == actions.count:

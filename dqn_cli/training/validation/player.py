@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from dqn_cli.agent.actor import Actor
 from dqn_cli.agent.agent import Agent
 from dqn_cli.envs.episodes import Episode, Episodes
-from dqn_cli.envs.group import Group
-from dqn_cli.envs.observations import Fields
+from dqn_cli.envs.group import EnvGroup
 from dqn_cli.envs.seeds import Purpose, episode_seed, seeded_globals
 from dqn_cli.envs.task import Task
 from dqn_cli.envs.thresholds import Threshold
 from dqn_cli.errors import InputError
-from dqn_cli.evaluate import play
+from dqn_cli.inference.rollout import play
 from dqn_cli.settings import Settings
 from dqn_cli.storage.checkpoint import About, Checkpoint
 from dqn_cli.training.validation.statistics import FIRST_ROUND
@@ -27,7 +27,7 @@ class Player:
         self.check_signals: Callable[[], None] = lambda: None
         self._current: Checkpoint | None = None
         self.first_round_seconds = 0.0
-        self._group: Group | None = None
+        self._group: EnvGroup | None = None
         if settings.eval_env_args and settings.eval_every != 0:
             with contextlib.closing(_held_out(task, settings)) as held_out:
                 self._open(held_out)
@@ -36,7 +36,7 @@ class Player:
 
     def current_policy(self) -> Checkpoint:
         agent = self._agent
-        about = About(self._settings, self._spaces, agent.steps, **agent.q.state())
+        about = About(self._settings, self._spaces, agent.steps, *agent.q.head.state())
         self._current = Checkpoint(agent.learner.policy_weights(), about)
         return self._current
 
@@ -47,16 +47,18 @@ class Player:
         network, group = self._agent.learner.policy_network, self._group or self._episodes.group
         seeds = [episode_seed(s.seed, purpose, number) for number in numbers]
 
-        def choose(stacks: Fields) -> list[int]:
+        actor = Actor(q, self._spaces.observations, network)
+
+        def goes_on() -> bool:
             self.check_signals()
-            return q.greedy(network, stacks)
+            return time.monotonic() < deadline
 
         with seeded_globals(seeds[0]), contextlib.ExitStack() as stack:
             if policy is not self._current or policy.about.steps != self._agent.steps:
                 stack.callback(q.engine.load, network, q.engine.weights(network))
                 q.engine.load(network, policy.weights)
-            played = play(choose, group, seeds, s.frame_stack, self.step_cap, deadline)
-        if len(numbers) == FIRST_ROUND:
+            played = play(actor, group, seeds, self.step_cap, goes_on)
+        if len(played) == len(numbers) == FIRST_ROUND:
             self.first_round_seconds = time.monotonic() - began
         return played
 
@@ -65,7 +67,7 @@ class Player:
         if self._group is None:
             if lost := self._episodes.bring_back():
                 self._agent.abandon(lost, self._episodes.observations)
-            self._episodes.send(self._agent.actions)
+            self._episodes.start_step(self._agent.actions)
 
     def close(self) -> None:
         if self._group:
@@ -76,8 +78,8 @@ class Player:
         if s.until_return is not None:
             self.goal = Threshold(s.until_return, "--until-return")
         if s.eval_every != 0 and not s.one_instance:
-            # Atari's lanes all step whether they are needed or not.
-            self._group = task.open(FIRST_ROUND if task.atari else task.evaluation_lanes(s.n_envs))
+            # Atari's copies all step whether they are needed or not.
+            self._group = task.open(FIRST_ROUND if task.atari else task.evaluation_copies(s.n_envs))
 
 
 def _held_out(task: Task, settings: Settings) -> Task:

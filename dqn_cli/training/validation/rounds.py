@@ -71,9 +71,9 @@ class Rounds:
             and not self.out_of_time
         ):
             best = self._extend(best, min(2 * len(best.card), len(new.card)))[0]
-        return new if self.beats(new.card, best.card) else best
+        return new if self._beats(new.card, best.card) else best
 
-    def beats(self, card: Scorecard, best: Scorecard) -> bool:
+    def _beats(self, card: Scorecard, best: Scorecard) -> bool:
         if min(len(card), len(best)) < FIRST_ROUND:
             return False
         riskier = len(card) < len(best) and self._is_suspect(card) and not stats.has_disaster(best)
@@ -108,6 +108,7 @@ class Rounds:
         return (
             in_the_running
             and len(card) < len(best.card)
+            and (final or len(best.card) >= FEW)  # the budget will soon match a shorter record
             and (len(card) < 2 * FEW or spent <= budget)
             and not stats.surely_leads(card, best.card)
         )

@@ -128,8 +128,9 @@ def disaster_losses(returns: np.ndarray) -> np.ndarray:
     known = returns[np.isfinite(returns)]
     if not len(known) or known.min() == known.max():
         return np.zeros(len(returns))
-    shortfalls = _median(known) - returns
-    return np.where(shortfalls > DISASTER * -_median(-abs(known)), shortfalls, 0)
+    median = _median(known)
+    typical = max(abs(median), -_median(-abs(known)))
+    return np.where(median - returns > DISASTER * typical, median - returns, 0)
 
 
 def has_disaster(card: Scorecard) -> bool:

@@ -2,7 +2,6 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -10,10 +9,16 @@ from msgspec.structs import replace
 from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
 from dqn_cli.storage import checkpoint
-from dqn_cli.storage.checkpoint import About, Checkpoint
+from dqn_cli.storage.checkpoint import Checkpoint
 from dqn_cli.training.validation.rounds import Candidate
 from dqn_cli.training.validation.statistics import Scorecard
 from dqn_cli.training.validation.validator import Standing, Validator
+
+
+class ValidatorState(msgspec.Struct):
+    standing: Standing
+    best: Checkpoint | None
+    goal: float | None
 
 
 def as_checkpoint(candidate: Candidate) -> Checkpoint:
@@ -21,19 +26,18 @@ def as_checkpoint(candidate: Candidate) -> Checkpoint:
     return Checkpoint(weights, replace(about, trial=msgspec.to_builtins(candidate.card)))
 
 
-def state_of(validator: Validator) -> dict[str, Any]:
-    best = validator.best and as_checkpoint(validator.best)._asdict()
-    return {"standing": validator.standing, "best": best, "goal": validator.goal}
+def state_of(validator: Validator) -> ValidatorState:
+    best = as_checkpoint(validator.best) if validator.best else None
+    return ValidatorState(validator.standing, best, validator.goal)
 
 
-def restore(validator: Validator, state: dict[str, Any], settings: Settings) -> None:
-    standing = msgspec.convert(state["standing"], Standing)
-    if state["goal"] != validator.goal:
+def restore(validator: Validator, state: ValidatorState, settings: Settings) -> None:
+    standing = state.standing
+    if state.goal != validator.goal:
         standing = replace(standing, goal_was_seen=False, passed_test=None)
-    if best := state["best"]:
-        about = msgspec.convert(best["about"], About)
-        validator.best = _candidate(Checkpoint(best["weights"], about), settings)
-        if about.settings.best_by != settings.best_by:
+    if state.best:
+        validator.best = _candidate(state.best, settings)
+        if state.best.about.settings.best_by != settings.best_by:
             standing = replace(standing, history=[], passed_test=None)
     validator.standing = standing
 

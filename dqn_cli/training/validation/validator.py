@@ -96,11 +96,14 @@ class Validator:
             passed = tested if self._solves(winner.card, tested) else None
         elif winner is not new:
             passed = before.passed_test
-        if rounds.out_of_time and not final:
+        inherited, aside = self.inherited, self._rounds(steps, deadline)
+        if inherited and aside.pick(winner, inherited := aside.audit(inherited), budget) is winner:
+            inherited = None
+        if (rounds.out_of_time or aside.out_of_time) and not final:
             return []
 
         leapt_at = steps if not best or stats.leaps(new.card, best.card) else before.leapt_at
-        self.best = winner
+        self.best, self.inherited = winner, inherited
         self.standing = replace(
             before,
             due=next_validation(steps, self._settings, cost, steps - leapt_at),
@@ -112,8 +115,6 @@ class Validator:
             steps_played=before.steps_played + rounds.spent,
             tests_played=before.tests_played + len(tested),
         )
-        if self.inherited and rounds.beats(winner.card, self.inherited.card):
-            self.inherited = None
         return episodes
 
     def stalled(self, steps: int) -> bool:

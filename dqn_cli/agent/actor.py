@@ -1,0 +1,70 @@
+"""The one way from observations to actions, for training, evaluation and a loaded policy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dqn_cli.agent.q_function import QFunction
+from dqn_cli.agent.targets import masked
+from dqn_cli.engines.base import Network
+from dqn_cli.envs.observations import Array, ObservationLayout, Observations, legal_actions
+
+
+class Actor:
+    """Follows several episodes, a row each, and holds what lasts through them: the frame stack.
+
+    A stack is [rows, frames, ...] with the newest last. An episode's first repeats its first frame.
+    """
+
+    def __init__(
+        self, q: QFunction, layout: ObservationLayout, network: Network, noise: bool = False
+    ) -> None:
+        self._q, self._layout, self._network, self._noise = q, layout, network, noise
+        self._frames = q.engine.architecture.frame_stack
+        self.inputs: Observations = {}  # what the network is to see now
+
+    def see(self, observations: Observations, began: Sequence[int] = ()) -> None:
+        """Take in the next observations. Those in the rows `began` are an episode's first."""
+        self.inputs = self._inputs_after(observations)
+        if began:
+            self.restart(observations, began)
+
+    def restart(self, observations: Observations, rows: Sequence[int]) -> None:
+        """Begin new episodes in these rows, and leave the others as they are."""
+        if self._frames == 1:
+            self.inputs = observations
+            return
+        for name, values in observations.items():
+            self.inputs[name][rows] = values[rows, None]
+
+    def keep(self, rows: list[int]) -> None:
+        """Forget the episodes of all other rows."""
+        self.inputs = {name: values[rows] for name, values in self.inputs.items()} if rows else {}
+
+    def inputs_for(self, raw: Any) -> Observations:
+        """What the network would see after one raw observation, or after a ready stack of them."""
+        leaf = self._layout.leaves[0]
+        if self._frames > 1 and not leaf.path and np.shape(raw) == (self._frames, *leaf.shape):
+            return {name: values[None] for name, values in self._layout.encode(raw).items()}
+        return self._inputs_after(self._layout.encode([raw]))
+
+    def q_values(self, inputs: Observations) -> np.ndarray:
+        """[rows, actions], in the environment's reward units."""
+        return self._q.values(self._network, inputs, self._noise) * self._q.head.unit
+
+    def greedy(self, legal: Array | None = None) -> list[int]:
+        """Each row's best legal action. Unless `legal` is given, the observations have the mask."""
+        values = self._q.values(self._network, self.inputs, self._noise)
+        legal = legal_actions(self.inputs) if legal is None else legal
+        return masked(np, values, legal).argmax(axis=1).tolist()
+
+    def _inputs_after(self, observations: Observations) -> Observations:
+        if self._frames == 1:
+            return observations
+        if not self.inputs:
+            return {k: v[:, None].repeat(self._frames, axis=1) for k, v in observations.items()}
+        return {
+            name: np.concatenate([self.inputs[name][:, 1:], values[:, None]], axis=1)
+            for name, values in observations.items()
+        }

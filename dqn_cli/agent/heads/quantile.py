@@ -1,0 +1,34 @@
+"""The head of QR-DQN."""
+
+import numpy as np
+
+from dqn_cli.agent.heads.scalar import Head
+from dqn_cli.engines.base import Device
+from dqn_cli.envs.observations import Array
+from dqn_cli.settings import Settings
+
+
+class Quantile(Head):
+    """Quantiles of the return, with the quantile Huber loss, κ = 1 (Dabney et al. 2018, eq. 10)."""
+
+    def __init__(self, settings: Settings, device: Device) -> None:
+        super().__init__(settings, device)
+        atoms = settings.atoms
+        self._levels = device.put((np.arange(atoms, dtype=np.float32) + 0.5) / atoms)
+
+    def values(self, beliefs: Array) -> Array:
+        return beliefs.mean(axis=-1)
+
+    def loss(self, chosen: Array, target: Array) -> Array:
+        excess = chosen[:, None, :] - target[:, :, None]  # [batch, target atom, own atom]
+        slope = excess.clip(-1, 1)
+        weight = self.xp.where(excess > 0, 1 - self._levels, self._levels)
+        return (weight * slope * (excess - slope / 2)).mean(axis=1).sum(axis=1)
+
+    def gradient(self, chosen: Array, target: Array) -> Array:
+        excess = chosen[:, None, :] - target[:, :, None]
+        above, below = excess.clip(0, 1).mean(axis=1), excess.clip(-1, 0).mean(axis=1)
+        return (1 - self._levels) * above + self._levels * below
+
+    def error(self, chosen: Array, target: Array) -> Array:
+        return self.loss(chosen, target)

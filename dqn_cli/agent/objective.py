@@ -1,0 +1,39 @@
+"""What the learner minimises: the TD loss of the actions taken."""
+
+from dqn_cli.agent.q_function import QFunction
+from dqn_cli.agent.replay import Batch
+from dqn_cli.agent.targets import td_target
+from dqn_cli.envs.observations import Array
+from dqn_cli.settings import Settings
+
+
+class Objective:
+    """The loss on one batch, whose targets are fixed while its minibatches are learnt in turn."""
+
+    def __init__(
+        self, q: QFunction, batch: Batch, weights: Array | None, settings: Settings
+    ) -> None:
+        """`weights` says how much each transition counts, if not all alike."""
+        self._head, self._batch, self._weights = q.head, batch, weights
+        self._targets = td_target(q, batch, settings)
+        self._chosen = q.head.xp.empty_like(self._targets)  # the outputs for the actions taken
+        self._places = q.head.xp.arange(settings.batch_size, device=batch.actions.device)
+
+    def gradient(self, outputs: Array, rows: slice) -> Array:
+        """The gradient of a minibatch's mean loss in all its outputs, [rows, actions, atoms]."""
+        head, taken, size = self._head, (self._places, self._batch.actions[rows]), len(outputs)
+        self._chosen[rows] = chosen = outputs[taken]
+        share = 1 / size if self._weights is None else self._weights[rows, None] / size
+        gradient = head.xp.zeros_like(outputs)
+        gradient[taken] = share * head.gradient(chosen, self._targets[rows])
+        return gradient
+
+    def loss(self) -> Array:
+        return self._head.loss(self._chosen, self._targets).mean()
+
+    def td_errors(self) -> Array:
+        return self._head.error(self._chosen, self._targets)
+
+    def mean_q(self) -> Array:
+        """In reward units."""
+        return self._head.values_of(self._chosen).mean() * self._head.unit

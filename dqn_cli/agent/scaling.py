@@ -1,0 +1,94 @@
+"""Fit the scales of the inputs and outputs to the replay, so that no task needs them tuned."""
+
+import msgspec
+import numpy as np
+
+from dqn_cli.agent.heads import HeadState
+from dqn_cli.agent.q_function import QFunction
+from dqn_cli.agent.replay import ReplayBuffer
+from dqn_cli.engines.base import NETWORKS
+from dqn_cli.settings import Settings
+
+GROWTH = 1.25  # fit again when the run has grown by this factor
+OBSERVATIONS, NUMBERS, RETURNS, OUTPUTS = 4096, 1_000_000, 512, 2048  # the most in a sample
+
+
+def standardisation(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shift and the scale of each column. One that is rarely not 0 is not blown up."""
+    shift = numbers.mean(axis=0, dtype=np.float64)
+    deviations = numbers - shift
+    spread = np.maximum(deviations.std(axis=0), abs(deviations).max(axis=0) / 5)
+    spread = np.where(spread > 1e-30, spread, np.where(abs(shift) > 1e-30, abs(shift), 1))
+    return shift.astype(np.float32), (1 / spread).astype(np.float32)
+
+
+class ScalingState(msgspec.Struct):
+    due: float
+    outputs_fitted: bool
+    fits_inputs: bool
+    head: HeadState
+
+
+class Scaling:
+    """Says when to fit, and is the `Experience` that a head fits to."""
+
+    def __init__(self, q: QFunction, replay: ReplayBuffer, settings: Settings) -> None:
+        self._q, self._engine, self._replay, self._gamma = q, q.engine, replay, settings.gamma
+        self._due = 0.0
+        self._searched = 0  # how far the replay has been searched for a first reward
+        self.outputs_fitted = False  # which takes a reward that is not 0
+        self.fits_inputs = settings.normalize_observations
+
+    def refresh(self, steps: int) -> None:
+        if steps < self._due and (self.outputs_fitted or not self._new_reward()):
+            return
+        self._due, engine = steps * GROWTH, self._engine
+        if self.fits_inputs and "numbers" in self._replay.observations:
+            self._fit_inputs()
+        if self.rewards().any():
+            if change := self._q.head.fit_scale(self, first=not self.outputs_fitted):
+                for network in NETWORKS:
+                    weights = engine.weights(network)
+                    engine.load(network, engine.architecture.with_outputs_mapped(weights, change))
+            self.outputs_fitted = True
+
+    def rewards(self) -> np.ndarray:
+        return self._replay.steps["reward"][: len(self._replay)]
+
+    def returns(self) -> np.ndarray:
+        """Discounted returns as they were seen. An unfinished one is taken to repeat for ever."""
+        windows = self._replay.long_windows(RETURNS, int(3 / max(1 - self._gamma, 1e-3)))
+        repeats = windows.discounts if self._gamma < 1 else 0
+        return windows.returns / np.maximum(1 - repeats, 1e-3)
+
+    def outputs(self) -> np.ndarray:
+        """[rows, atoms]: a sample of what the networks predict for the replay."""
+        engine, replay = self._engine, self._replay
+        seen = replay.gather(engine.device.put_all(replay.long_windows(RETURNS, 1))).observations
+        outputs = [engine.device.get(engine.predict(network, seen)) for network in NETWORKS]
+        rows = np.concatenate(outputs).reshape(-1, engine.architecture.atoms)
+        return rows[np.random.default_rng(replay.written).integers(len(rows), size=OUTPUTS)]
+
+    def state(self) -> ScalingState:
+        return ScalingState(self._due, self.outputs_fitted, self.fits_inputs, self._q.head.state())
+
+    def restore(self, state: ScalingState) -> None:
+        self._due, self.outputs_fitted = state.due, state.outputs_fitted
+        self.fits_inputs = state.fits_inputs
+        self._q.head.restore(state.head)
+
+    def _new_reward(self) -> bool:
+        replay, start = self._replay, self._searched
+        self._searched = replay.written
+        slots = np.arange(max(start, replay.written - replay.capacity), replay.written)
+        return bool(replay.steps["reward"][slots % replay.capacity].any())
+
+    def _fit_inputs(self) -> None:
+        engine, numbers = self._engine, self._replay.observations["numbers"]
+        count = min(OBSERVATIONS, max(256, NUMBERS // numbers.shape[1]))
+        rows = np.random.default_rng(self._replay.written).integers(len(self._replay), size=count)
+        sample = engine.device.get(engine.device.take(numbers, engine.device.put(rows)))
+        if sample.dtype != bool:
+            weights = engine.architecture.input_scaling(*standardisation(sample))
+            for network in NETWORKS:
+                engine.load(network, weights)

@@ -1,0 +1,1 @@
+"""Train a sweep's runs on a Ray cluster."""

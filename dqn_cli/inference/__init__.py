@@ -1,0 +1,1 @@
+"""Use a trained policy: act with it, and measure it."""

@@ -1,0 +1,149 @@
+"""A trained policy: raw observations in, actions that the environment accepts out."""
+
+import logging
+import threading
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from msgspec.structs import replace
+
+from dqn_cli import engines
+from dqn_cli.agent.actor import Actor
+from dqn_cli.agent.q_function import QFunction
+from dqn_cli.engines.architecture import Architecture
+from dqn_cli.engines.base import Engine
+from dqn_cli.envs import atari
+from dqn_cli.envs.observations import Observations
+from dqn_cli.envs.source import EnvLike, Source
+from dqn_cli.errors import BadStep, InputError, RunError
+from dqn_cli.settings import loading
+from dqn_cli.storage import checkpoint
+from dqn_cli.storage.checkpoint import Checkpoint
+from dqn_cli.usercode import Name
+
+log = logging.getLogger(__name__)
+
+
+def load(
+    path: str | Path, *, network: str | None = None, device: str = "cpu", engine: str = "auto"
+) -> "Policy":
+    """Open a checkpoint, or a run's best one. A network of your own must be named again."""
+    saved = checkpoint.load(path)
+    try:
+        return Policy(saved, network=network, device=device, engine=engine)
+    except (InputError, RunError):
+        raise
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        raise InputError(
+            f"{path} is damaged: its description makes no network ({error})."
+        ) from None
+
+
+def refuse_misfit(saved: Checkpoint, engine: Engine, way_out: str) -> None:
+    found, wanted = (
+        {k: v.shape for k, v in w.items()} for w in (saved.weights, engine.weights("online"))
+    )
+    for name in sorted(found.keys() | wanted.keys()):
+        if found.get(name) != wanted.get(name):
+            raise InputError(
+                f"The checkpoint's weights do not fit: {name} has the shape {found.get(name)}, "
+                f"and the network needs {wanted.get(name)}. {way_out}"
+            )
+
+
+class Policy:
+    """With a frame stack, `act` remembers what it has seen: call `reset` as each episode starts.
+
+    An array that already stacks the frames, oldest first, is taken as it is.
+    """
+
+    def __init__(
+        self,
+        saved: Checkpoint,
+        *,
+        network: str | None = None,
+        device: str = "cpu",
+        engine: str = "auto",
+    ) -> None:
+        about = saved.about
+        self.spaces, self.steps = about.spaces, about.steps
+        if not network:
+            Name.parse(about.settings.network).require_given("--network")
+        network = network or about.settings.network
+        hardware = loading.checked({"device": device, "engine": engine})
+        settings = replace(
+            about.settings, network=network, batch_size=1, cuda_graph=False, **hardware
+        )
+        architecture = Architecture.of(self.spaces, settings)
+        self.settings = engines.choose(architecture, settings)
+        self.q = QFunction(engines.build(architecture, self.settings), self.settings)
+        refuse_misfit(saved, self.q.engine, "Is this the network that it was trained with?")
+        self.q.engine.load("online", saved.weights)
+        self.q.head.restore(about.head)
+        self._decode = self.spaces.actions.decoder()
+        self._lock = threading.Lock()  # an engine has one set of buffers
+        self._expects_mask = self.spaces.mask_from is not None
+        self.reset()
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """The expected discounted return of each action, in the environment's reward units.
+
+        With a frame stack, `observation` follows those that `act` has seen, and is not remembered.
+        """
+        with self._lock:
+            return self._actor.q_values(self._inputs_for(observation))[0]
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The best legal action. A mask inside a Dict observation is found by itself."""
+        with self._lock:
+            self._actor.inputs = self._inputs_for(observation)
+            return self._decode(self._actor.greedy(self._legal(observation, mask))[0])
+
+    def reset(self) -> None:
+        self._actor = self.new_actor()
+
+    def new_actor(self) -> Actor:
+        """An actor with episodes of its own, for encoded observations."""
+        return Actor(self.q, self.spaces.observations, "online")
+
+    def source(self, env: EnvLike | None = None, env_args: dict[str, Any] | None = None) -> Source:
+        """The environment to evaluate on. One that is the user's own code must be named again."""
+        s = self.settings
+        trained_on = Name.parse(s.env)
+        if env is None:
+            trained_on.require_given("--env")
+            env = s.env
+        # Arguments belong to their environment, which may have moved to another folder.
+        given = Name.of(env)
+        same = given.label == trained_on.label or "object" in (given.kind, trained_on.kind)
+        stored = s.env_args | s.eval_env_args if same else {}
+        return Source(env, stored | (env_args or {}), s.max_episode_steps)
+
+    def make_env(self, env: EnvLike | None = None, **arguments: Any) -> gym.Env:
+        """One environment whose observations this policy takes, with Atari's preprocessing."""
+        source = self.source(env, arguments)
+        pixels = atari.options(self.source(env))
+        return atari.make_single(source) if pixels else source.make()
+
+    def _inputs_for(self, observation: Any) -> Observations:
+        try:
+            return self._actor.inputs_for(observation)
+        except BadStep as error:
+            raise InputError(f"{error}.") from None
+
+    def _legal(self, observation: Any, mask: Any) -> np.ndarray | None:
+        if mask is None and self.spaces.mask_from == "observation":
+            mask = observation["action_mask"]
+        if mask is not None:
+            if not (legal := self.spaces.actions.legal(mask)).any():
+                raise InputError("The action mask allows no action.")
+            return legal
+        if self._expects_mask:
+            self._expects_mask = False
+            log.warning(
+                "This policy was trained with an action mask, so it knows nothing of illegal "
+                "actions. Pass the mask: policy.act(observation, mask)."
+            )
+        return None

@@ -1,0 +1,56 @@
+"""Defaults that depend on the kind of observation. A preset overrides those that it names."""
+
+from typing import Any, Literal
+
+from dqn_cli.settings.schema import Settings
+
+REPLAY_BYTES = 2_200_000_000  # the most that a replay takes unless it is asked to
+
+TABLE = {"hidden": (64, 64), "learning_rate": 3e-4, "gamma": 0.995, "average_steps": 8000}
+GRID = {
+    "hidden": (256, 128),
+    "learning_rate": 2.5e-4,
+    "n_steps": 2,
+    "double": True,
+    "learning_starts": 5000,
+    "target_update_interval": 200,
+    "exploration_steps": 50_000,
+    "exploration_top_eps": 0.1,
+    "average_steps": 4000,
+    "patience": 500_000,
+}
+IMAGE = {
+    "hidden": (512,),
+    "learning_rate": 2.5e-4,
+    "batch_size": 32,
+    "buffer_size": 300_000,
+    "learning_starts": 5000,
+    "target_update_interval": 500,
+    "exploration_steps": 20_000,
+    "exploration_top_eps": 0.1,
+    "n_steps": 10,
+    "double": True,
+    "priority_beta_steps": 2_000_000,
+    "average_steps": 4000,
+    "patience": 1_000_000,
+}
+ATARI = {"frame_stack": 4, "clip_rewards": True, "life_loss_ends": True}
+
+
+Kind = Literal["numbers", "table", "grid", "image", "atari"]
+BY_KIND: dict[Kind, dict[str, Any]] = {
+    "numbers": {},
+    "table": TABLE,
+    "grid": GRID,
+    "image": IMAGE,
+    "atari": IMAGE | ATARI,
+}
+
+
+def for_task(kind: Kind, table_rows: int, most_slots: int) -> dict[str, Any]:
+    """`table_rows` counts the values of discrete observations, and `most_slots` fit the replay."""
+    usual = Settings(**BY_KIND[kind])
+    return BY_KIND[kind] | {
+        "average_steps": max(usual.average_steps, table_rows // 4),  # each pass reads every row
+        "buffer_size": min(usual.buffer_size, most_slots),
+    }

@@ -1,0 +1,140 @@
+"""From the user's choices to a task, its settings and an agent, refusing bad input on the way."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+from dqn_cli import engines
+from dqn_cli.agent.agent import Agent
+from dqn_cli.agent.replay.buffer import slot_bytes, slots_on_mps
+from dqn_cli.engines.architecture import Architecture, own_network
+from dqn_cli.envs.source import EnvLike
+from dqn_cli.envs.task import Task
+from dqn_cli.errors import InputError
+from dqn_cli.settings import Settings, defaults, loading
+from dqn_cli.settings.schema import refuse_contradictions
+from dqn_cli.storage.checkpoint import LAST
+from dqn_cli.storage.run_folder import CONFIG
+from dqn_cli.storage.snapshot import STATE
+from dqn_cli.training import warm_start
+from dqn_cli.training.reports import stored_result
+from dqn_cli.usercode import Name
+
+log = logging.getLogger(__name__)
+
+LIMITS = ("steps", "until_return", "time_limit", "patience")
+LIMIT_BY_ENDING = {"steps": "steps", "time": "time_limit"}
+CHANGEABLE = (
+    *LIMITS, "best_by", "network", "device", "engine", "workers", "threads", "cuda_graph",
+    "checkpoint_every",
+)  # fmt: skip
+
+
+def new_run(
+    env: EnvLike | None, flags: dict[str, Any], config_file: str | Path | None
+) -> tuple[EnvLike, dict[str, Any]]:
+    """The environment and the settings that the user chose."""
+    chosen = loading.gather(flags, config_file)
+    if env is None:
+        env = chosen.get("env", "")
+        if not env or Name.parse(env).kind == "object":
+            raise InputError("Name an environment, as in: dqn train --env CartPole-v1")
+    if chosen.get("init_from"):
+        chosen = warm_start.inherit(chosen)
+    return _anchored(env, chosen)
+
+
+def resumed_run(
+    folder: Path, env: EnvLike | None, flags: dict[str, Any]
+) -> tuple[EnvLike, dict[str, Any]]:
+    """The environment and the settings of a run, with the few changes that a resume may make."""
+    stored, changes = loading.read_file(folder / CONFIG), loading.checked(flags)
+    new_run_instead = f"start a new run from these weights: --init-from {folder}"
+    if (folder / LAST).exists() and not (folder / STATE).exists():
+        raise InputError(
+            f"The saved state of {folder} has been removed. Instead, {new_run_instead}"
+        )
+    for name, value in changes.items():
+        if name not in CHANGEABLE and value != stored.get(name):
+            raise InputError(f"A resumed run keeps its {name}. To change it, {new_run_instead}")
+    for name, given in ("env", env), ("network", changes.get("network")):
+        if given is None and not (code := Name.parse(stored.get(name, ""))).is_trusted():
+            code.require_given(f"--{name}")
+    changed = {name for name in LIMITS if changes.get(name, stored.get(name)) != stored.get(name)}
+    if changed - {"patience"} and (result := stored_result(folder)):
+        # A new limit takes the place of the one that ended the run.
+        stored[LIMIT_BY_ENDING.get(result.stopped_by, "until_return")] = None
+    env = stored.get("env", "") if env is None else env
+    return _anchored(env, stored | _new_hardware(stored, changes) | changes)
+
+
+def _anchored(env: EnvLike, chosen: dict[str, Any]) -> tuple[EnvLike, dict[str, Any]]:
+    """With whole paths, since an environment may change the working directory."""
+    network = chosen.get("network", "auto")
+    names = {"env": str(Name.of(env)), "network": str(own_network(network) or network)}
+    return names["env"] if isinstance(env, str) else env, chosen | names
+
+
+def _new_hardware(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """What follows from a change of device, be it asked for or forced by this machine."""
+    before = stored.get("device")
+    device = changes.get("device", before)
+    if "device" not in changes and device in ("cuda", "mps"):
+        from dqn_cli.engines.torch_device import available_devices
+
+        if device not in available_devices():
+            log.warning(f"This machine has no {device} device, so the run goes on on the CPU.")
+            device = "cpu"
+    return {} if device == before else {"device": device, "engine": "auto", "cuda_graph": False}
+
+
+def open_task(env: EnvLike, chosen: dict[str, Any]) -> Task:
+    return Task(env, Settings(**chosen))
+
+
+def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Settings:
+    """Lay the user's choices over the defaults for this task, and settle what was left to us."""
+    values = _defaults(task) | chosen
+    task.warn_of_normaliser() if resuming else task.refuse_normaliser()
+    needs_copies = values.get("n_envs") != 1 or values.get("eval_every") != 0
+    if values.get("one_instance") or (needs_copies and not task.opens_twice()):
+        values |= {"one_instance": True, "n_envs": 1, "workers": 0}
+    settings = Settings(**values)
+    refuse_contradictions(settings)
+    settings = engines.choose(Architecture.of(task.spaces, settings), settings)
+    if not resuming:
+        warn_if_too_short(settings, 0)
+    return settings
+
+
+def _defaults(task: Task) -> dict[str, Any]:
+    layout, fields = task.spaces.observations, task.spaces.fields
+    kind: defaults.Kind = "numbers" if layout.of_kind("numbers") else "table"
+    if layout.of_kind("image"):
+        kind = "atari" if task.atari else "image"
+    elif any(leaf.height_axis is not None for leaf in layout.leaves):
+        kind = "grid"
+    slots = defaults.REPLAY_BYTES // slot_bytes(fields)
+    if sys.platform == "darwin":  # on any device, since a resumed run may move to MPS
+        slots = min(slots, slots_on_mps(fields))
+    return defaults.for_task(kind, int(layout.categories.sizes.sum()), slots)
+
+
+def warn_if_too_short(settings: Settings, steps_done: int) -> None:
+    steps, first = settings.steps, first_update(settings)
+    if steps is not None and max(steps_done, steps + -steps % settings.n_envs) < first:
+        log.warning(
+            f"--steps {steps} will learn nothing: updates begin after learning_starts, at step "
+            f"{first:,}. Raise --steps or lower --learning-starts."
+        )
+
+
+def first_update(settings: Settings) -> int:
+    return (settings.learning_starts // settings.train_freq + 1) * settings.train_freq
+
+
+def build_agent(task: Task, settings: Settings) -> Agent:
+    return Agent(
+        engines.build(Architecture.of(task.spaces, settings), settings), task.spaces, settings
+    )
