@@ -74,10 +74,9 @@ class _OnlyLimit(gym.wrappers.TimeLimit):
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         result = super().reset(**arguments)
-        wrapper: Any
         for wrapper in wrappers_of(self.env):
             if isinstance(wrapper, gym.wrappers.TimeLimit):
-                wrapper._elapsed_steps = -sys.maxsize  # which its own next reset undoes
+                vars(wrapper)["_elapsed_steps"] = -sys.maxsize  # until its own next reset
         return result
 
 
