@@ -1,6 +1,6 @@
 """Worker processes: one of our functions in a Python of its own, spoken to in pickles.
 
-A worker imports nothing of the user's script, so that needs no `__main__` guard. It has a session
+A worker never imports the user's script, so the script needs no `__main__` guard. It has a session
 of its own, out of reach of Ctrl-C, and leaves when its pipe closes.
 """
 
@@ -73,7 +73,7 @@ class Worker(Channel):
     def __init__(self, serve: Callable[[Channel], None], cwd: Path | None = None) -> None:
         self.process = _python(["-P", "-m", __name__, serve.__module__, serve.__name__], cwd)
         super().__init__(self.process.stdout, self.process.stdin)
-        weakref.finalize(self, self.process.stdout.close)  # only then has no thread a use for it
+        weakref.finalize(self, self.process.stdout.close)  # late, as a thread may be reading
 
     def stop(self, grace_seconds: float = 0) -> int:
         """Hang up, wait so long, then kill it and all that it started. Returns its exit code."""

@@ -77,8 +77,8 @@ def test_the_agent_learns_from_clipped_lives_while_the_log_has_the_score():
             rewards += taken.rewards
         score = episodes.finished[0].total_reward
         run.finish("steps")
-    assert agent.replay.steps["reward"].sum() == np.count_nonzero(rewards) <= score / 5
-    assert agent.replay.steps["terminated"].sum() == 3
+    assert agent.replay.columns["reward"].sum() == np.count_nonzero(rewards) <= score / 5
+    assert agent.replay.columns["terminated"].sum() == 3
     assert len(agent.replay) == len(rewards) + 1  # one first frame: a lost life starts no new stack
     assert read_rows(run.folder.path)[-1]["train/episode_return"] == score
 

@@ -147,7 +147,7 @@ def test_priorities_set_the_odds_and_the_weights():
     for steps, beta in (0, 0.5), (50, 0.75), (500, 1):
         drawn = sampler.draw(20_000, steps)
         assert np.bincount(drawn.actions) / 20_000 == pytest.approx([1 / 9, 4 / 9, 4 / 9], abs=0.01)
-        assert drawn.weights == pytest.approx(np.where(drawn.actions, 4**-beta, 1), rel=1e-3)
+        assert drawn.importance == pytest.approx(np.where(drawn.actions, 4**-beta, 1), rel=1e-3)
 
 
 def test_a_reset_that_no_flag_announced_starts_a_new_episode():
@@ -158,3 +158,14 @@ def test_a_reset_that_no_flag_announced_starts_a_new_episode():
     batch = replay.sample(500)
     pairs = set(zip(batch.observations, batch.next_observations, strict=True))
     assert pairs == {(0, 2), (1, 2), (2, 3), (10, 11), (50, 51), (51, 52)}
+
+
+def test_a_column_of_ones_own_is_kept_drawn_and_saved():
+    replay, other = (ReplayBuffer(8, {"x": SPACE}, columns={"bonus": "f4"}) for _ in range(2))
+    for time in range(20):
+        now, later = ({"x": np.float32([n])} for n in (time, time + 1))
+        replay.extend(now, [time], [0.0], [False], later, [], [True], bonus=[time / 2])
+    draw = replay.draw(np.full(50, -1))
+    np.testing.assert_array_equal(replay.columns["bonus"][draw.slots], draw.actions / 2)
+    other.write(0, replay.read(0, 8))
+    np.testing.assert_array_equal(other.columns["bonus"], replay.columns["bonus"])

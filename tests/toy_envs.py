@@ -48,7 +48,7 @@ class Rule(Actor):
     """An actor without a network: `choose` maps its frame stacks to actions."""
 
     def __init__(self, choose, frames):
-        self.choose, self._frames, self.inputs = choose, frames, {}
+        self.choose, self._frame_stack, self.inputs = choose, frames, {}
 
     def greedy(self):
         return self.choose(self.inputs)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from dqn_cli.agent.q_function import QFunction
@@ -11,17 +12,22 @@ from dqn_cli.engines.base import Network
 from dqn_cli.envs.observations import Array, ObservationLayout, Observations, legal_actions
 
 
-class Actor:
-    """Follows several episodes, a row each, and holds what lasts through them: the frame stack.
+class ActorState(msgspec.Struct):
+    inputs: dict[str, np.ndarray]
 
-    A stack is [rows, frames, ...] with the newest last. An episode's first repeats its first frame.
+
+class Actor:
+    """Chooses actions for several episodes, a row each, and keeps what lasts through them.
+
+    That is the frame stack, [rows, frames, ...] with the newest last. A new episode's stack repeats
+    its first frame.
     """
 
     def __init__(
         self, q: QFunction, layout: ObservationLayout, network: Network, noise: bool = False
     ) -> None:
         self._q, self._layout, self._network, self._noise = q, layout, network, noise
-        self._frames = q.engine.architecture.frame_stack
+        self._frame_stack = q.engine.architecture.frame_stack
         self.inputs: Observations = {}  # what the network is to see now
 
     def see(self, observations: Observations, began: Sequence[int] = ()) -> None:
@@ -30,9 +36,13 @@ class Actor:
         if began:
             self.restart(observations, began)
 
+    def see_raw(self, raw: Any) -> None:
+        """`see` for one episode, and an observation as the environment gives it."""
+        self.inputs = self.inputs_for(raw)
+
     def restart(self, observations: Observations, rows: Sequence[int]) -> None:
         """Begin new episodes in these rows, and leave the others as they are."""
-        if self._frames == 1:
+        if self._frame_stack == 1:
             self.inputs = observations
             return
         for name, values in observations.items():
@@ -45,7 +55,11 @@ class Actor:
     def inputs_for(self, raw: Any) -> Observations:
         """What the network would see after one raw observation, or after a ready stack of them."""
         leaf = self._layout.leaves[0]
-        if self._frames > 1 and not leaf.path and np.shape(raw) == (self._frames, *leaf.shape):
+        if (
+            self._frame_stack > 1
+            and not leaf.path
+            and np.shape(raw) == (self._frame_stack, *leaf.shape)
+        ):
             return {name: values[None] for name, values in self._layout.encode(raw).items()}
         return self._inputs_after(self._layout.encode([raw]))
 
@@ -59,11 +73,19 @@ class Actor:
         legal = legal_actions(self.inputs) if legal is None else legal
         return masked(np, values, legal).argmax(axis=1).tolist()
 
+    def state(self) -> ActorState:
+        return ActorState(self.inputs)
+
+    def restore(self, state: ActorState) -> None:
+        self.inputs = state.inputs
+
     def _inputs_after(self, observations: Observations) -> Observations:
-        if self._frames == 1:
+        if self._frame_stack == 1:
             return observations
         if not self.inputs:
-            return {k: v[:, None].repeat(self._frames, axis=1) for k, v in observations.items()}
+            return {
+                k: v[:, None].repeat(self._frame_stack, axis=1) for k, v in observations.items()
+            }
         return {
             name: np.concatenate([self.inputs[name][:, 1:], values[:, None]], axis=1)
             for name, values in observations.items()

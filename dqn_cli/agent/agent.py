@@ -1,9 +1,8 @@
 """The agent as the loop sees it: it acts, stores and learns."""
 
 import msgspec
-import numpy as np
 
-from dqn_cli.agent.actor import Actor
+from dqn_cli.agent.actor import Actor, ActorState
 from dqn_cli.agent.exploration import Explorer, ExplorerState
 from dqn_cli.agent.learner import Learner, LearnerState
 from dqn_cli.agent.q_function import QFunction
@@ -19,7 +18,7 @@ class AgentState(msgspec.Struct):
     steps: int
     actions: list[int]
     greedy: list[bool]
-    inputs: dict[str, np.ndarray]
+    actor: ActorState
     replay: ReplayState
     learner: LearnerState
     explorer: ExplorerState
@@ -47,7 +46,7 @@ class Agent:
         self.actions: list[int] = []  # those of the step that is under way
         self._is_greedy: list[bool] = []  # for each of them
         self._was_greedy: list[bool] = []  # and for each of the step before
-        self.whole = False  # whether it may be saved: not from `act` to the end of `learn`
+        self.can_save = False  # not from `act` until `learn` ends, while it is half updated
 
     def begin(self, observations: Observations) -> None:
         """Choose the first actions of a new run."""
@@ -55,8 +54,8 @@ class Agent:
         self._choose()
 
     def act(self, last_step: Step | None) -> list[int]:
-        """Choose the actions that follow this step. Before any step, they are chosen already."""
-        self.whole = False
+        """Take in the last step, and choose the next actions. At a start, keep those chosen."""
+        self.can_save = False
         if last_step:
             self.steps += len(last_step.actions)
             self.actor.see(last_step.latest, began=last_step.ended)
@@ -80,23 +79,23 @@ class Agent:
 
     def learn(self) -> None:
         self.learner.learn(self.steps)
-        self.whole = True
+        self.can_save = True
 
     def abandon(self, copies: list[int], observations: Observations) -> None:
-        """These copies were reset in mid-episode, so all choose again from `observations`."""
-        self.whole = False
+        """These copies were reset in mid-episode. End those episodes, and choose anew."""
+        self.can_save = False
         self.replay.end_episodes(copies)
         self.explorer.restart(copies)
         self.actor.restart(observations, copies)
         self._choose()
-        self.whole = True
+        self.can_save = True
 
     def state(self) -> AgentState:
         return AgentState(
             steps=self.steps,
             actions=self.actions,
             greedy=self._is_greedy,
-            inputs=self.actor.inputs,
+            actor=self.actor.state(),
             replay=self.replay.state(),
             learner=self.learner.state(),
             explorer=self.explorer.state(),
@@ -104,7 +103,7 @@ class Agent:
 
     def restore(self, state: AgentState) -> None:
         self.steps, self.actions, self._is_greedy = state.steps, state.actions, state.greedy
-        self.actor.inputs = state.inputs
+        self.actor.restore(state.actor)
         self.replay.restore(state.replay)
         self.learner.restore(state.learner)
         self.explorer.restore(state.explorer)

@@ -25,7 +25,7 @@ class ExplorerState(msgspec.Struct):
 
 
 class Explorer:
-    """The ladder is a geometric range of ε. Each copy draws every episode's from its own rung."""
+    """The ladder splits a range of ε into a band for each copy, from which its episodes draw."""
 
     def __init__(self, settings: Settings, actions: int) -> None:
         self._settings, self._actions = settings, range(actions)
@@ -62,12 +62,12 @@ class Explorer:
                 self.restart([copy])
         return actions
 
-    def observe(self, rewards: list[float], terminated: list[bool], steps: int) -> None:
-        """Let ε start to fall once two steps have differed. Before, no action looks better."""
+    def observe(self, rewards: list[float], terminal: list[bool], steps: int) -> None:
+        """Let ε start to fall once a reward differs from the first, or a step is terminal."""
         if self._decay_start is None:
             if self._first_reward is None:
                 self._first_reward = rewards[0]
-            if any(terminated) or any(reward != self._first_reward for reward in rewards):
+            if any(terminal) or any(reward != self._first_reward for reward in rewards):
                 self._decay_start = max(steps, self._settings.learning_starts)
 
     def restart(self, copies: Iterable[int]) -> None:

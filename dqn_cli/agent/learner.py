@@ -92,7 +92,7 @@ class Learner:
     def _descend(self, draw: Draw) -> Objective:
         """The part of `_update` that never leaves the device."""
         batch, size = self._replay.gather(draw), self._settings.batch_size
-        objective = Objective(self._q, batch, draw.weights, self._settings)
+        objective = Objective(self._q, batch, draw.importance, self._settings)
         for start in range(0, len(batch.actions), size):
             rows = slice(start, start + size)
             outputs = self._engine.forward({k: v[rows] for k, v in batch.observations.items()})
@@ -102,8 +102,7 @@ class Learner:
     def _average_interval(self, steps: int) -> int:
         """Steps between two moves of the averaged network towards the online one.
 
-        Early on they are fewer, so that the average covers only the run's last tenth or so, and
-        the random first weights soon fade.
+        The interval starts short, so that the average soon forgets the random first weights.
         """
         young = max(100, 1 << (max(0, steps - self._settings.learning_starts) // 64).bit_length())
         return min(young, math.ceil(self._settings.average_steps * AVERAGE_RATE))
@@ -146,22 +145,22 @@ class Learner:
         readings = [(step, float(loss), float(value)) for step, loss, value in self._readings]
         for step, loss, _ in readings:
             if not math.isfinite(loss):
-                raise self._diverged("loss", step)
+                raise self._diverged("the loss", step)
         return readings
 
     def _finite_weights(self, part: str) -> Weights:
         weights = self._engine.weights(part)
         if not all(np.isfinite(values).all() for values in weights.values()):
-            raise self._diverged("loss, and with it a weight,", self._clock)
+            raise self._diverged("a weight, and so the loss,", self._clock)
         return weights
 
     def _diverged(self, what: str, step: int) -> Diverged:
-        largest = float(abs(self._replay.steps["reward"]).max())
+        largest = float(abs(self._replay.columns["reward"]).max())
         way_out = (
             f"A reward of size {largest:g} overflowed it. Make that reward smaller."
             if largest > LARGEST_IN_UNITS * self._q.head.unit
             else "Start again with a lower --learning-rate."
         )
         return Diverged(
-            f"Learning diverged: the {what} was NaN or infinite by step {step:,}. {way_out}"
+            f"Learning diverged: {what} was NaN or infinite by step {step:,}. {way_out}"
         )

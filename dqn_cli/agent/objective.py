@@ -11,10 +11,10 @@ class Objective:
     """The loss on one batch, whose targets are fixed while its minibatches are learnt in turn."""
 
     def __init__(
-        self, q: QFunction, batch: Batch, weights: Array | None, settings: Settings
+        self, q: QFunction, batch: Batch, importance: Array | None, settings: Settings
     ) -> None:
-        """`weights` says how much each transition counts, if not all alike."""
-        self._head, self._batch, self._weights = q.head, batch, weights
+        """`importance` says how much each transition counts, if not all alike."""
+        self._head, self._batch, self._importance = q.head, batch, importance
         self._targets = td_target(q, batch, settings)
         self._chosen = q.head.xp.empty_like(self._targets)  # the outputs for the actions taken
         self._places = q.head.xp.arange(settings.batch_size, device=batch.actions.device)
@@ -23,7 +23,7 @@ class Objective:
         """The gradient of a minibatch's mean loss in all its outputs, [rows, actions, atoms]."""
         head, taken, size = self._head, (self._places, self._batch.actions[rows]), len(outputs)
         self._chosen[rows] = chosen = outputs[taken]
-        share = 1 / size if self._weights is None else self._weights[rows, None] / size
+        share = 1 / size if self._importance is None else self._importance[rows, None] / size
         gradient = head.xp.zeros_like(outputs)
         gradient[taken] = share * head.gradient(chosen, self._targets[rows])
         return gradient

@@ -30,13 +30,13 @@ class ScalingState(msgspec.Struct):
 
 
 class Scaling:
-    """Says when to fit, and is the `Experience` that a head fits to."""
+    """Fits the scales again as the run grows, and gives the head samples of the replay."""
 
     def __init__(self, q: QFunction, replay: ReplayBuffer, settings: Settings) -> None:
         self._q, self._engine, self._replay, self._gamma = q, q.engine, replay, settings.gamma
         self._due = 0.0
         self._searched = 0  # how far the replay has been searched for a first reward
-        self.outputs_fitted = False  # which takes a reward that is not 0
+        self.outputs_fitted = False  # until a reward other than 0 is seen
         self.fits_inputs = settings.normalize_observations
 
     def refresh(self, steps: int) -> None:
@@ -53,7 +53,7 @@ class Scaling:
             self.outputs_fitted = True
 
     def rewards(self) -> np.ndarray:
-        return self._replay.steps["reward"][: len(self._replay)]
+        return self._replay.columns["reward"][: len(self._replay)]
 
     def returns(self) -> np.ndarray:
         """Discounted returns as they were seen. An unfinished one is taken to repeat for ever."""
@@ -81,7 +81,7 @@ class Scaling:
         replay, start = self._replay, self._searched
         self._searched = replay.written
         slots = np.arange(max(start, replay.written - replay.capacity), replay.written)
-        return bool(replay.steps["reward"][slots % replay.capacity].any())
+        return bool(replay.columns["reward"][slots % replay.capacity].any())
 
     def _fit_inputs(self) -> None:
         engine, numbers = self._engine, self._replay.observations["numbers"]

@@ -99,7 +99,7 @@ def _parameter(name: str) -> inspect.Parameter:
     about, kind = loading.about(name), type(loading.type_of(name)).__name__
     names, default = flag(name), shown_default(name)
     metavar: str | None = METAVARS.get(name) or {"IntType": "N", "FloatType": "X"}.get(kind, "NAME")
-    value_type: Any = str  # `config` reads it, so a flag means what that text in a file does
+    value_type: Any = str  # it is parsed like a value in a file, so the two mean the same
     if kind == "BoolType":
         names, metavar, value_type = f"{names}/--no-{names[2:]}", None, bool
     elif kind == "DictType":

@@ -48,7 +48,7 @@ class Device:
         return values.take(rows, axis=0)
 
     def sum_into_columns(self, columns: Array, values: Array) -> Array:
-        """A matrix like `values`, in which each has moved along its row to its one of `columns`."""
+        """Scatter within each row: `result[i, columns[i, j]] += values[i, j]`."""
         rows, width = values.shape
         # A column that is NaN must not raise here: the loss reports it.
         cells = columns.astype(np.int64).clip(0, width - 1) + width * np.arange(rows)[:, None]

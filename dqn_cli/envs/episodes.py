@@ -12,7 +12,7 @@ from dqn_cli.envs.observations import Observations, with_rows
 from dqn_cli.envs.seeds import Purpose, episode_seed
 from dqn_cli.settings import Settings
 
-MAX_LOGGED_ACTIONS = 32_000  # a copy that was seeded longer ago restarts on a resume
+MAX_LOGGED_ACTIONS = 32_000  # an episode that needs a longer log restarts on a resume
 MAX_LOG_SIZE = 4_000_000  # actions of all copies
 
 
@@ -32,7 +32,7 @@ class Step(NamedTuple):
     terminal: list[bool]  # whether nothing that follows counts: the discount is 0
     next_observations: Observations  # where an episode ended, its true final observation
     ended: list[int]  # the copies whose episodes ended, be it by termination or by truncation
-    latest: Observations  # what the copies show now, those that ended after their reset
+    latest: Observations  # what to act on next: where an episode ended, the next one's first
 
 
 class EpisodesState(msgspec.Struct):

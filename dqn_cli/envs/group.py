@@ -59,10 +59,12 @@ class StepResult(NamedTuple):
 
 
 class EnvGroup(Protocol):
-    """Copies go by their numbers, listed in rising order. None resets by itself."""
+    """Copies are addressed by number, in rising order. They never reset by themselves."""
 
     size: int
-    seed_lasts: int  # steps in which a copy's training episodes go on from one seed
+    seed_lasts: (
+        int  # steps for which a copy keeps its seed across resets; 0 for a new one each time
+    )
     truncation_cuts: bool  # whether a truncated episode was cut short, and did not run its course
 
     def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations: ...

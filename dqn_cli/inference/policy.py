@@ -1,7 +1,9 @@
 """A trained policy: raw observations in, actions that the environment accepts out."""
 
+import contextlib
 import logging
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,6 @@ from dqn_cli.agent.q_function import QFunction
 from dqn_cli.engines.architecture import Architecture
 from dqn_cli.engines.base import Engine
 from dqn_cli.envs import atari
-from dqn_cli.envs.observations import Observations
 from dqn_cli.envs.source import EnvLike, Source
 from dqn_cli.errors import BadStep, InputError, RunError
 from dqn_cli.settings import loading
@@ -51,6 +52,14 @@ def refuse_misfit(saved: Checkpoint, engine: Engine, way_out: str) -> None:
                 f"The checkpoint's weights do not fit: {name} has the shape {found.get(name)}, "
                 f"and the network needs {wanted.get(name)}. {way_out}"
             )
+
+
+@contextlib.contextmanager
+def _refusing_misfits() -> Iterator[None]:
+    try:
+        yield
+    except BadStep as error:
+        raise InputError(f"{error}.") from None
 
 
 class Policy:
@@ -92,17 +101,18 @@ class Policy:
 
         With a frame stack, `observation` follows those that `act` has seen, and is not remembered.
         """
-        with self._lock:
-            return self._actor.q_values(self._inputs_for(observation))[0]
+        with self._lock, _refusing_misfits():
+            return self._actor.q_values(self._actor.inputs_for(observation))[0]
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best legal action. A mask inside a Dict observation is found by itself."""
-        with self._lock:
-            self._actor.inputs = self._inputs_for(observation)
+        with self._lock, _refusing_misfits():
+            self._actor.see_raw(observation)
             return self._decode(self._actor.greedy(self._legal(observation, mask))[0])
 
     def reset(self) -> None:
-        self._actor = self.new_actor()
+        with self._lock:
+            self._actor = self.new_actor()
 
     def new_actor(self) -> Actor:
         """An actor with episodes of its own, for encoded observations."""
@@ -126,12 +136,6 @@ class Policy:
         source = self.source(env, arguments)
         pixels = atari.options(self.source(env))
         return atari.make_single(source) if pixels else source.make()
-
-    def _inputs_for(self, observation: Any) -> Observations:
-        try:
-            return self._actor.inputs_for(observation)
-        except BadStep as error:
-            raise InputError(f"{error}.") from None
 
     def _legal(self, observation: Any, mask: Any) -> np.ndarray | None:
         if mask is None and self.spaces.mask_from == "observation":

@@ -18,8 +18,8 @@ def play(
 ) -> list[Episode]:
     """One episode per seed, in their order, so that short episodes are not favoured.
 
-    `actor` must have no episodes yet. If `goes_on` says no, the list ends before the first
-    episode that is unfinished.
+    `actor` must be new. If `goes_on()` is false, only the episodes before the first unfinished one
+    are returned.
     """
     episodes: dict[int, Episode] = {}
     playing = list(range(min(group.size, len(seeds))))  # by row: the episode's number

@@ -8,7 +8,7 @@ from msgspec import Meta
 from dqn_cli.errors import InputError
 
 MAIN, ENV, NETWORK, LEARNING = "Start here", "Environment", "Network", "Learning"
-REPLAY, EXPLORATION, JUDGING, HARDWARE = (
+REPLAY, EXPLORATION, EVALUATION, HARDWARE = (
     "Replay",
     "Exploration",
     "Evaluation and saving",
@@ -147,16 +147,16 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     exploration_hold: Annotated[int, Meta(ge=1, le=10_000), about(EXPLORATION,
         "The longest that a random action is held. 1: plain epsilon-greedy.")] = 100
 
-    eval_every: Annotated[Count | None, about(JUDGING,
+    eval_every: Annotated[Count | None, about(EVALUATION,
         "Steps between greedy evaluations. 0: never. Unset: as often as is cheap.")] = None
-    eval_max_steps: Annotated[Positive | None, about(JUDGING,
+    eval_max_steps: Annotated[Positive | None, about(EVALUATION,
         "Cut evaluation episodes here. Unset: the environment's own limit, or 10,000.")] = None
-    best_by: Annotated[str, about(JUDGING,
+    best_by: Annotated[str, about(EVALUATION,
         "What the best checkpoint maximises: return, or a number in the last info.")] = "return"
-    patience: Annotated[Positive | None, about(JUDGING,
+    patience: Annotated[Positive | None, about(EVALUATION,
         "With no --steps, stop after this many steps with no improvement. Unset: 50,000, or "
         "150,000 while there is a goal to reach or nothing has been learnt.")] = None
-    checkpoint_every: Annotated[Count | None, about(JUDGING,
+    checkpoint_every: Annotated[Count | None, about(EVALUATION,
         "Steps between saves for resuming. 0: only at the end. Unset: about every 30 s.")] = None
 
     device: Annotated[Literal["auto", "cpu", "cuda", "mps"], about(HARDWARE,

@@ -36,7 +36,7 @@ def _validation_from_1(state: dict[str, Any]) -> None:
 def _agent_from_1(
     agent: dict[str, Any], episodes: dict[str, Any], arrays: dict[str, np.ndarray]
 ) -> None:
-    agent["inputs"] = stacks = episodes["observations"]
+    agent["actor"] = {"inputs": (stacks := episodes["observations"])}
     arrays |= {f"newest/{field}": arrays[name["$array"]][:, -1] for field, name in stacks.items()}
     episodes["observations"] = {field: {"$array": f"newest/{field}"} for field in stacks}
     episodes["finished"] = []

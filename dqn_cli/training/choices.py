@@ -41,7 +41,7 @@ def new_run(
         if not env or Name.parse(env).kind == "object":
             raise InputError("Name an environment, as in: dqn train --env CartPole-v1")
     if chosen.get("init_from"):
-        chosen = warm_start.inherit(chosen)
+        chosen = warm_start.with_network_settings(chosen)
     return _anchored(env, chosen)
 
 

@@ -85,8 +85,8 @@ def open_run(
         for name in names:
             name.remember()
         workers = 0 if settings.one_instance else task.workers(settings.n_envs)
-        about = summary(settings, parts.validator.goal, identity)
-        run = Run(folder, parts, about, workers, check_signals, on_progress)
+        description = summary(settings, parts.validator.goal, identity)
+        run = Run(folder, parts, description, workers, check_signals, on_progress)
         # Overflow shows as a loss that is not finite, which is reported with its step.
         with closing(run), _one_way_out(run), np.errstate(over="ignore", invalid="ignore"):
             yield run
@@ -150,7 +150,7 @@ def _rescue(run: Run, error: BaseException) -> BaseException:
     """Save the run if that can be done, and add to the error what was saved and where."""
     at_once = isinstance(error, Interrupted) and error.at_once
     try:
-        if run.agent.whole and not at_once and not isinstance(error, Diverged | WriteError):
+        if run.agent.can_save and not at_once and not isinstance(error, Diverged | WriteError):
             run.save()
             if isinstance(error, KeyboardInterrupt) and (score := run.sum_up_so_far()):
                 error.add_note(score)

@@ -40,7 +40,9 @@ def loop(run: Run) -> Result:
         agent.store(last_step)
         agent.learn()
 
-        run.keep_in_touch()
+        run.check_signals()
+        if run.report_is_due():
+            run.report()
         if run.evaluation_is_due():
             run.evaluate()
         if stopped_by := run.reason_to_stop():

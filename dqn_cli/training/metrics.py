@@ -1,4 +1,4 @@
-"""Gather what happened since the last row of metrics, and write the next."""
+"""Collect what happened since the last row of metrics, and build the next row."""
 
 import logging
 import math

@@ -124,7 +124,7 @@ class Parts:
         folder.snapshots.segments.load(replay, limits)
         # The kernels follow these numbers too without checking them.
         links = replay.written - counters.latest
-        seen = saved.episodes.observations, saved.agent.inputs
+        seen = saved.episodes.observations, saved.agent.actor.inputs
         indices = np.append(seen[0].get("indices", 0), seen[1].get("indices", 0))
         if not (
             counters.written == replay.written

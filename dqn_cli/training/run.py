@@ -1,4 +1,4 @@
-"""A run in its folder: what it does between two steps, and how it ends."""
+"""A run in its folder: evaluating, logging, saving, and its ending."""
 
 import dataclasses
 import logging
@@ -15,13 +15,12 @@ from dqn_cli.training.parts import Parts
 from dqn_cli.training.reports import Progress, Result, result_paths
 from dqn_cli.training.schedule import Schedule
 from dqn_cli.training.validation import stored
-from dqn_cli.training.validation.rounds import Candidate
-from dqn_cli.training.validation.statistics import FIRST_ROUND, Scorecard
+from dqn_cli.training.validation.statistics import FIRST_ROUND
 from dqn_cli.training.validation.validator import Verdict
 
 log = logging.getLogger(__name__)
 
-STEP_CAP = 10_000_000
+MOST_STEPS = 10_000_000
 
 
 def limit_reached(parts: Parts) -> str:
@@ -35,7 +34,7 @@ def limit_reached(parts: Parts) -> str:
         return ""
     if steps == validator.standing.validated_at and validator.stalled(steps):
         return "plateau"
-    return "cap" if steps >= STEP_CAP else ""
+    return "cap" if steps >= MOST_STEPS else ""
 
 
 class Run:
@@ -51,7 +50,7 @@ class Run:
         self.folder, self._parts, self._summary, self._workers = folder, parts, summary, workers
         self.settings, self.agent, self.episodes = parts.settings, parts.agent, parts.episodes
         self._validator, self._player, self._metrics = parts.validator, parts.player, parts.metrics
-        self._check_signals = self._player.check_signals = check_signals
+        self.check_signals = self._player.check_signals = check_signals
         self._on_progress = on_progress
         self._finishing = False
         if self.settings.eval_every != 0:
@@ -77,11 +76,8 @@ class Run:
         out_of_time = time.monotonic() >= self._schedule.end_of_training
         return limit_reached(self._parts) or ("time" if out_of_time else "")
 
-    def keep_in_touch(self) -> None:
-        """Raise `Interrupted` if a signal has come, and now and then report the progress."""
-        self._check_signals()
-        if time.monotonic() >= self._schedule.progress_time:
-            self._report_progress()
+    def report_is_due(self) -> bool:
+        return time.monotonic() >= self._schedule.progress_time
 
     def evaluate(self, final: bool = False) -> None:
         """Let the current policy challenge the best one."""
@@ -100,6 +96,26 @@ class Run:
         if not final:
             self._player.hand_back()
 
+    def report(self) -> None:
+        """Tell the caller how it goes. Also look after the folder and the time that is left."""
+        self._schedule.reported_progress()
+        if not (self._player.first_round_seconds or self._finishing or not self.agent.steps):
+            self._schedule.leave_time_for(self._guess_round_seconds())
+        self.folder.write(self._mind_folder)
+        if self._on_progress:
+            progress = Progress(
+                run_dir=self.folder.name,
+                settings=self.settings,
+                spaces=self._parts.spaces,
+                workers=self._workers,
+                steps=self.agent.steps,
+                seconds=self._schedule.seconds(),
+                goal=self._player.goal.value,
+                goal_origin=self._player.goal.origin,
+                rows=self._metrics.rows,
+            )
+            self._on_progress(progress)
+
     def log(self) -> None:
         """Write a row of metrics."""
         self._note_training()
@@ -107,7 +123,7 @@ class Run:
             self._log.add(row)
 
     def save(self) -> None:
-        """Write all that a resume needs. What follows the save of a finishing run is not that."""
+        """Write all that a resume needs. It must not see what `finish` does after its save."""
         if not (self._finishing and self.folder.snapshots.exists()):
             began, self._parts.seconds = time.monotonic(), self._schedule.seconds()
             self.folder.write(self._write_state)
@@ -120,15 +136,14 @@ class Run:
         self._note_training()
         if self.settings.eval_every != 0 and self._validator.standing.validated_at < steps:
             self.evaluate(final=True)
-        if not self._validator.champion:
-            self._validator.best = Candidate(self._player.current_policy(), Scorecard(steps))
+        self._validator.settle_for(self._player.current_policy(), steps)
         if self.settings.eval_every != 0:
             verdict = self._validator.conclude(steps, self._schedule.end_of_run)
             if verdict.mean is None:
                 log.warning("The time limit left no time to test the policy. Use dqn eval.")
         self._keep_champion()
         self.log()
-        self._report_progress()
+        self.report()
         result = self._result(stopped_by, verdict)
         self._write_summary(result=dataclasses.asdict(result))
         return result
@@ -176,25 +191,6 @@ class Run:
 
     def _write_summary(self, **ending: Any) -> None:
         self.folder.write(lambda: self.folder.write_summary(self._summary | ending))
-
-    def _report_progress(self) -> None:
-        self._schedule.reported_progress()
-        if not (self._player.first_round_seconds or self._finishing or not self.agent.steps):
-            self._schedule.leave_time_for(self._guess_round_seconds())
-        self.folder.write(self._mind_folder)
-        if self._on_progress:
-            progress = Progress(
-                run_dir=self.folder.name,
-                settings=self.settings,
-                spaces=self._parts.spaces,
-                workers=self._workers,
-                steps=self.agent.steps,
-                seconds=self._schedule.seconds(),
-                goal=self._player.goal.value,
-                goal_origin=self._player.goal.origin,
-                rows=self._metrics.rows,
-            )
-            self._on_progress(progress)
 
     def _guess_round_seconds(self) -> float:
         """Until a round of episodes has been timed, go by training's pace and its episodes."""

@@ -19,7 +19,7 @@ BODY = ("hidden", "layer_norm", "frame_stack")  # without these, the weights mea
 HEAD = ("head", "atoms", "dueling", "noisy")  # a preset decides these
 
 
-def inherit(chosen: dict[str, Any]) -> dict[str, Any]:
+def with_network_settings(chosen: dict[str, Any]) -> dict[str, Any]:
     """Add the settings that shape the checkpoint's network to those that the user chose."""
     file = checkpoint.find(chosen["init_from"])
     trained = checkpoint.load(file).about.settings

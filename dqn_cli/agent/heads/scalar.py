@@ -116,8 +116,9 @@ def typical_size(values: np.ndarray) -> float:
 
 
 def value_unit(rewards: np.ndarray, returns: np.ndarray) -> float:
-    """Adam shakes the outputs by a fixed share of a unit, so a unit must be small enough
-    beside both a typical reward and a typical return.
+    """The reward that an output of 1 stands for.
+
+    It is small beside typical rewards and returns, since Adam's noise is a fixed share of it.
     """
     reward = typical_size(rewards)
     return min(REWARDS_PER_UNIT * reward, (typical_size(returns) or reward) / UNITS_PER_RETURN)

@@ -14,7 +14,7 @@ class Draw(NamedTuple):
     actions: Array
     returns: Array
     discounts: Array
-    weights: Array = None  # how much each one counts, if not all alike
+    importance: Array = None  # how much each one counts, if not all alike
 
 
 class Batch(NamedTuple):
@@ -23,5 +23,5 @@ class Batch(NamedTuple):
     observations: Any  # an array, or one for each of the replay's fields
     actions: Array
     returns: Array
-    discounts: Array  # γⁿ over a window of n steps, or 0 if the episode terminated in it
+    discounts: Array  # γⁿ over a window of n steps, or 0 if it holds a terminal step
     next_observations: Any

@@ -1,22 +1,22 @@
 """The replay buffer: a preallocated ring that holds each observation once.
 
-A slot holds an observation and the step that led to it: the action, the reward, whether it
-terminated, and how many slots back the observation before it lies. An episode's first observation
-has no such step. N-step returns and frame stacks are put together on sampling, by following these
-links, so they can never join two episodes or two environments.
+A slot holds an observation and the step that led to it: the action, the reward, whether its
+discount is 0, and how many slots back the observation before it lies. An episode's first
+observation has no such step. N-step returns and frame stacks are put together on sampling, by
+following these links, so they can never join two episodes or two environments.
 
-An observation has any number of named fields, so a new column of the replay is one more field.
+An observation is a dict of named fields, and a step a dict of named columns. Both can be extended.
 Observations live on the learner's device. The links are bookkeeping, and stay on the host.
 """
 
-import copy
 import math
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from dqn_cli.agent.replay.batch import Batch, Draw
 from dqn_cli.engines import kernels
@@ -25,7 +25,9 @@ from dqn_cli.envs.observations import Observations
 from dqn_cli.errors import InputError
 
 STEP_COLUMNS = {"back": "i2", "action": "i4", "reward": "f4", "terminated": "?", "greedy": "?"}
-STEP_BYTES = 14
+STEP_BYTES = 2 + sum(
+    np.dtype(dtype).itemsize for dtype in STEP_COLUMNS.values()
+)  # and a link ahead
 ALWAYS_FITS = 200_000_000  # bytes
 MAX_ENVS = 4096  # links are 16 bits
 MPS_ELEMENTS = 2**31 - 1  # from a larger array, MPS reads zeros without complaint
@@ -55,6 +57,7 @@ class ReplayBuffer:
 
     `space` is anything with a `shape` and a `dtype`, such as a Box, or a mapping of those.
     With `greedy_windows`, an n-step window ends before an action that was not greedy.
+    `columns` adds to what is kept of each step: read one as `columns[name][draw.slots]`.
     """
 
     def __init__(
@@ -67,6 +70,7 @@ class ReplayBuffer:
         n_steps: int = 1,
         frame_stack: int = 1,
         greedy_windows: bool = False,
+        columns: Mapping[str, DTypeLike] = {},
         device: str | Device = "numpy",
         seed: int = 0,
     ) -> None:
@@ -78,7 +82,7 @@ class ReplayBuffer:
             raise InputError(f"A capacity of {capacity} is too small. Use at least {least}.")
         capacity = int(capacity)
         self.capacity, self.n_envs, self.device = capacity, n_envs, _device(device)
-        self._gamma, self._n_steps, self._depth = gamma, n_steps, frame_stack
+        self._gamma, self._n_steps, self._frame_stack = gamma, n_steps, frame_stack
         self._greedy_windows, self._seed = greedy_windows, seed
         self._named = isinstance(space, Mapping)
         self._fields = dict(space) if self._named else {"": space}
@@ -89,7 +93,9 @@ class ReplayBuffer:
             name: self.device.zeros((capacity, *field.shape), field.dtype)
             for name, field in self._fields.items()
         }
-        self.steps = {name: np.zeros(capacity, dtype) for name, dtype in STEP_COLUMNS.items()}
+        self.columns = {
+            name: np.zeros(capacity, dtype) for name, dtype in {**STEP_COLUMNS, **columns}.items()
+        }
         self._ahead = np.zeros(capacity, np.int16)
         self.written = 0  # slots ever written; the next one is written % capacity
         self._linked = self._draws = 0
@@ -138,6 +144,7 @@ class ReplayBuffer:
         next_observations: Observations,
         ended: list[int],
         greedy: ArrayLike,
+        **columns: ArrayLike,
     ) -> None:
         """`add` without its conversions. `ended` lists the copies whose episodes end here.
 
@@ -155,6 +162,7 @@ class ReplayBuffer:
             "reward": rewards,
             "terminated": terminal,
             "greedy": greedy,
+            **columns,
         }
         self._append(self.n_envs, next_observations, step)
         self._latest = slots
@@ -166,8 +174,8 @@ class ReplayBuffer:
 
     def sample(self, batch_size: int) -> Batch:
         """Transitions drawn uniformly, with replacement."""
-        drawn = self.draw(np.full(batch_size, -1))
-        return self.gather(self.device.put_all(copy.deepcopy(drawn)))
+        draw = self.draw(np.full(batch_size, -1))
+        return self.gather(self.device.put_all(deepcopy(draw)))
 
     def draw(self, slots: np.ndarray) -> Draw:
         """The host's half of sampling, for a sampler's slots. A slot of -1 is drawn uniformly.
@@ -182,15 +190,15 @@ class ReplayBuffer:
         """Windows that run on through exploration, to estimate returns. Changes no later draw."""
         return self._walk(np.full(count, -1), n_steps, False, self.written)
 
-    def gather(self, drawn: Draw) -> Batch:
+    def gather(self, draw: Draw) -> Batch:
         """The device's half of sampling."""
         now, later = (
             {name: self.device.take(values, slots) for name, values in self.observations.items()}
-            for slots in (drawn.frames, drawn.next_frames)
+            for slots in (draw.frames, draw.next_frames)
         )
         if not self._named:
             now, later = now[""], later[""]
-        return Batch(now, drawn.actions, drawn.returns, drawn.discounts, later)
+        return Batch(now, draw.actions, draw.returns, draw.discounts, later)
 
     def read(self, start: int, stop: int) -> dict[str, np.ndarray]:
         """Slots by their count in `written`, for saving. They must not wrap around."""
@@ -198,13 +206,13 @@ class ReplayBuffer:
         observations = {
             f"observation.{k}": self.device.get(v[rows]) for k, v in self.observations.items()
         }
-        return observations | {name: values[rows] for name, values in self.steps.items()}
+        return observations | {name: values[rows] for name, values in self.columns.items()}
 
     def write(self, start: int, saved: dict[str, np.ndarray]) -> None:
         """Put back what `read` gave."""
         self.written = start
         observations = {name: saved[f"observation.{name}"] for name in self.observations}
-        self._append(len(saved["back"]), observations, {name: saved[name] for name in self.steps})
+        self._append(len(saved["back"]), observations, {name: saved[name] for name in self.columns})
 
     def state(self) -> ReplayState:
         return ReplayState(self.written, self._draws, self._latest.copy(), self._starting)
@@ -233,13 +241,13 @@ class ReplayBuffer:
         for name, values in observations.items():
             self.observations[name][rows] = self.device.put(values)
         for name, values in step.items():
-            self.steps[name][rows] = values
+            self.columns[name][rows] = values
         self.written += count
 
     def _walk(self, slots: np.ndarray, n_steps: int, greedy_only: bool, seed: int) -> Draw:
         size = len(slots)
         if size not in self._windows:
-            stacks = (size, self._depth) if self._depth > 1 else size
+            stacks = (size, self._frame_stack) if self._frame_stack > 1 else size
             out = Draw(
                 slots=np.zeros(size, np.int64),
                 frames=np.zeros(stacks, np.int64),
@@ -248,7 +256,16 @@ class ReplayBuffer:
                 returns=np.zeros(size, np.float32),
                 discounts=np.zeros(size, np.float32),
             )
-            kernel = kernels.bind("draw_windows", self._ahead, *self.steps.values(), *out[:-1])
+            read = [self.columns[name] for name in STEP_COLUMNS]
+            written = (
+                out.slots,
+                out.frames,
+                out.next_frames,
+                out.actions,
+                out.returns,
+                out.discounts,
+            )
+            kernel = kernels.bind("draw_windows", self._ahead, *read, *written)
             self._windows[size] = kernel, out
         kernel, out = self._windows[size]
         out.slots[:] = slots

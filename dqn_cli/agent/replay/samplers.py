@@ -53,11 +53,11 @@ class Prioritized(Uniform):
 
     def draw(self, count: int, steps: int) -> Draw:
         self._catch_up()
-        drawn = self._replay.draw(self._tree.find(self._rng.random(count)))
-        self._slots = drawn.slots.copy()
+        draw = self._replay.draw(self._tree.find(self._rng.random(count)))
+        self._slots = draw.slots.copy()
         priorities = self._tree.leaves[self._slots]
         beta = self._beta + (1 - self._beta) * min(1, steps / self._beta_steps)
-        return drawn._replace(weights=(priorities.min() / priorities).astype(np.float32) ** beta)
+        return draw._replace(importance=(priorities.min() / priorities).astype(np.float32) ** beta)
 
     def report(self, errors: Array) -> None:
         self._errors = errors  # read at the next draw, so that a GPU works on meanwhile
@@ -85,5 +85,5 @@ class Prioritized(Uniform):
         if self._admitted < replay.written:
             first = max(self._admitted, replay.written - replay.capacity)
             slots = np.arange(first, replay.written) % replay.capacity
-            self._tree.set(slots, (replay.steps["back"][slots] > 0) * self._highest)
+            self._tree.set(slots, (replay.columns["back"][slots] > 0) * self._highest)
             self._admitted = replay.written

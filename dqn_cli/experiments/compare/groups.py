@@ -18,6 +18,7 @@ from dqn_cli.experiments.sweep.folder import PLAN
 from dqn_cli.settings import Settings, loading
 from dqn_cli.settings.grid import Point, describe, shown
 from dqn_cli.storage.run_folder import CONFIG, SUMMARY, read_summary
+from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,7 @@ def _read_records(paths: Iterable[str | Path]) -> list[Record]:
 
 def _stand_in(run: Path, env: str) -> str | None:
     """Runs of format 1 have no fingerprint. Those on a nameless object match only in one sweep."""
-    if env not in ("<lambda>", "<partial>"):
+    if Name.parse(env) not in (Name("object", "lambda"), Name("object", "partial")):
         return None
     return str(next((folder for folder in run.parents if (folder / PLAN).exists()), run))
 

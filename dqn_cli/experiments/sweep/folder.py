@@ -9,7 +9,7 @@ import msgspec
 
 from dqn_cli import keyed_json
 from dqn_cli.errors import InputError
-from dqn_cli.experiments.sweep.plan import Plan, fingerprint
+from dqn_cli.experiments.sweep.plan import Plan, digest
 from dqn_cli.files import is_occupied, write_atomically
 from dqn_cli.storage.run_folder import LOCK
 
@@ -50,8 +50,7 @@ def _refuse_if_taken(folder: Path, plan: Plan) -> None:
         differing = [
             name
             for name in old | new
-            if name not in old.keys() & new.keys()
-            or fingerprint(old[name]) != fingerprint(new[name])
+            if name not in old.keys() & new.keys() or digest(old[name]) != digest(new[name])
         ]
         if differing:
             raise InputError(

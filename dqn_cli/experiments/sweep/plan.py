@@ -59,7 +59,7 @@ class Plan(msgspec.Struct, frozen=True):
     def folder_name(self) -> str:
         label = _slug(Name.parse(self.settings.get("env", "")).label)
         kind = "search" if self.trials else "sweep"
-        return f"{label}_{kind}_{fingerprint([self.identity(), self.axes])}".lstrip("_")
+        return f"{label}_{kind}_{digest([self.identity(), self.axes])}".lstrip("_")
 
 
 def make_plan(
@@ -105,10 +105,10 @@ def group_name(point: Point) -> str:
     name = ",".join(f"{_slug(key)}={_slug(word)}" for key, word in words.items())
     if len(name) <= 120 and all(_slug(text) == text for text in (*words, *words.values())):
         return name
-    return f"{name[:120]}_{fingerprint(point)}"
+    return f"{name[:120]}_{digest(point)}"
 
 
-def fingerprint(value: Any) -> str:
+def digest(value: Any) -> str:
     with_text_keys = json.loads(keyed_json.dumps(value))  # only those can be sorted
     return hashlib.sha256(msgspec.json.encode(with_text_keys, order="sorted")).hexdigest()[:8]
 

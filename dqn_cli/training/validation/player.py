@@ -63,7 +63,7 @@ class Player:
         return played
 
     def hand_back(self) -> None:
-        """If it was training's only environment that played, take its episode up again."""
+        """With one environment, evaluation broke into training's episode. Bring that back."""
         if self._group is None:
             if lost := self._episodes.bring_back():
                 self._agent.abandon(lost, self._episodes.observations)

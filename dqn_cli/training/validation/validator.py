@@ -131,6 +131,11 @@ class Validator:
         recent = [card for card in history if card.steps >= min(steps / 2, steps - patience)]
         return stats.is_flat(max(recent, history[-stats.FEWEST_FOR_TREND :], key=len))
 
+    def settle_for(self, policy: Any, steps: int) -> None:
+        """If no policy has been validated, this one is the best that there is."""
+        if not self.champion:
+            self.best = Candidate(policy, Scorecard(steps))
+
     def conclude(self, steps: int, deadline: float = math.inf) -> Verdict:
         """Settle which policy is the run's result, and measure it."""
         rounds, own = self._rounds(steps, deadline), self.best
@@ -166,7 +171,7 @@ class Validator:
         return Verdict(mean, ci95, len(returns), solved, disasters.total().count if hidden else 0)
 
     def _solves(self, card: Scorecard, tested: list[float]) -> bool:
-        """Either the test shows it by itself, or it bears out an ample margin in validation."""
+        """Whether the test proves it, or validation did so amply and the test's mean agrees."""
         if self.goal is None or len(tested) < FIRST_ROUND:
             return False
         bar = self.goal + self.standing.disasters.hidden_cost(tested)
