@@ -119,7 +119,7 @@ def test_sampling_is_uniform():
 
 def test_a_million_atari_steps_take_under_seven_and_a_half_gigabytes():
     replay = ReplayBuffer(1000, gym.spaces.Box(0, 255, (84, 84, 1), np.uint8), frame_stack=4)
-    held = sum(array.nbytes for array in [*replay.observations.values(), *replay.steps.values()])
+    held = sum(array.nbytes for array in [*replay.observations.values(), *replay.columns.values()])
     assert 1000 * held < 7.5e9
 
 
