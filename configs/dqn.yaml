@@ -12,3 +12,4 @@ exploration_final_eps: 0.05
 exploration_top_eps: 0
 exploration_hold: 1
 exploration_waits: false
+read_actions: joint

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from dqn_cli.agent.heads import make_head
 from dqn_cli.engines.torch_device import TorchDevice
 from dqn_cli.engines.torch_network import QNetwork
+from dqn_cli.envs.actions import ActionLayout
 from dqn_cli.envs.observations import Leaf
 from dqn_cli.errors import InputError, RunError, import_extra
 from dqn_cli.files import replacing
@@ -48,6 +49,7 @@ class RawNetwork(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.layout, engine = policy.spaces.observations, policy.q.engine
+        self.outputs = policy.spaces.actions.outputs_of_shown()
         self.head = make_head(policy.settings, TorchDevice("cpu"))
         self.head.restore(policy.q.head.state())
         self.network = QNetwork(engine.architecture)
@@ -69,7 +71,8 @@ class RawNetwork(nn.Module):
             fields["indices"] = torch.where(inside, rows, len(self.network.table))
         frames = self.network.architecture.frame_stack
         inputs = {name: values.unflatten(0, (-1, frames)) for name, values in fields.items()}
-        return self.head.values_of(self.network(inputs)) * self.head.unit
+        values = self.head.values_of(self.network(inputs)) * self.head.unit
+        return values if self.outputs is None else values[:, torch.from_numpy(self.outputs)].mean(2)
 
 
 def export(checkpoint: str | Path, output: str | Path, *, network: str | None = None) -> Exported:
@@ -86,8 +89,7 @@ def export(checkpoint: str | Path, output: str | Path, *, network: str | None = 
     if len(inputs) < len(leaves) or OUTPUT in inputs:
         names = ", ".join([*map(_name, leaves), OUTPUT])
         raise InputError(f"The model's inputs and output need names that differ, not: {names}.")
-    decode = policy.spaces.actions.decoder()
-    actions = [np.asarray(decode(n)).tolist() for n in range(policy.spaces.actions.count)]
+    actions = _columns(policy.spaces.actions.shown)
     try:
         with replacing(output) as temporary:
             module = RawNetwork(policy).eval()
@@ -97,6 +99,16 @@ def export(checkpoint: str | Path, output: str | Path, *, network: str | None = 
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}.") from None
     return Exported(str(output), inputs, actions, bool(policy.spaces.mask_from), difference)
+
+
+def _columns(actions: ActionLayout) -> list[Any]:
+    """What each column of the output stands for, as JSON can hold it."""
+    if actions.in_parts:
+        return [
+            {"part": part, "value": x} for part, each in enumerate(actions.choices) for x in each
+        ]
+    listed = [*map(actions.decoder(), range(actions.count))]
+    return json.loads(json.dumps(listed, default=np.ndarray.tolist))
 
 
 def _name(leaf: Leaf) -> str:

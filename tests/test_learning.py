@@ -58,14 +58,16 @@ def test_the_value_unit_follows_rewards_and_returns():
 
 def test_epsilon_falls_in_a_straight_line_after_the_warm_up():
     schedule = {"learning_starts": 100, "exploration_steps": 1000, "exploration_final_eps": 0.2}
-    explorer = Explorer(Settings(**schedule, exploration_top_eps=0, exploration_waits=False), 2)
+    explorer = Explorer(
+        Settings(**schedule, exploration_top_eps=0, exploration_waits=False), [range(2)]
+    )
     assert [explorer.epsilon(n) for n in (0, 100, 600, 1100, 9999)] == pytest.approx(
         [1, 1, 0.6, 0.2, 0.2]
     )
 
 
 def test_epsilon_waits_for_an_outcome_that_differs():
-    explorer = Explorer(Settings(exploration_steps=1000, exploration_top_eps=0), 2)
+    explorer = Explorer(Settings(exploration_steps=1000, exploration_top_eps=0), [range(2)])
     explorer.observe([-1, -1], [False, False], 5000)
     assert explorer.epsilon(9000) == 1
     explorer.observe([-1, -1], [False, True], 9000)
@@ -74,7 +76,7 @@ def test_epsilon_waits_for_an_outcome_that_differs():
 
 def test_each_environment_explores_at_its_own_rung():
     ladder = {"exploration_final_eps": 0.01, "exploration_top_eps": 1, "exploration_hold": 1}
-    explorer = Explorer(Settings(n_envs=2, exploration_waits=False, **ladder), 1000)
+    explorer = Explorer(Settings(n_envs=2, exploration_waits=False, **ladder), [range(1000)])
     explored = np.zeros(2)
     for _ in range(20_000):
         explored += np.array(explorer.act([0, 0], None, 10**6)) != 0

@@ -153,7 +153,7 @@ def test_composite_and_discretized_actions(space, answers, settings):
 @pytest.mark.parametrize(
     ("space", "way_out"),
     [
-        (spaces.MultiDiscrete([100] * 6), "one component a step"),
+        (spaces.MultiDiscrete([100] * 1001), "limit is 100,000"),
         (spaces.Box(-1, 1, (2,)), "--discretize N"),
         (spaces.Box(-np.inf, np.inf, (2,)), "a bounded Box"),
         (spaces.Discrete(10**9), "limit is 100,000"),

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from dqn_cli.agent import targets
+from dqn_cli.agent.choosing import Joint
 from dqn_cli.agent.heads import make_head
 from dqn_cli.engines.base import Device
 from dqn_cli.engines.torch_device import TorchDevice
@@ -42,10 +43,11 @@ def test_scalar(device, array):
 
 
 def test_double_values_the_online_choice_and_masks_hold(device, array):
+    chooser = Joint(device)
     beliefs, online = array([[[100], [2], [3]]]), array([[0, 5, 4]])
-    close(targets.greedy(device.xp, beliefs, beliefs[..., 0], None), [[100]])
-    close(targets.greedy(device.xp, beliefs, online, None), [[2]])
-    close(targets.greedy(device.xp, beliefs, online, array([[1, 0, 1]], bool)), [[3]])
+    close(chooser.pick(beliefs, chooser.best(beliefs[..., 0], None)), [[100]])
+    close(chooser.pick(beliefs, chooser.best(online, None)), [[2]])
+    close(chooser.pick(beliefs, chooser.best(online, array([[1, 0, 1]], bool))), [[3]])
 
 
 def test_munchausen(device, array):

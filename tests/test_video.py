@@ -84,7 +84,7 @@ def test_moments_show_the_legal_q_values_up_to_the_cap(lamp):
 
 
 def test_best_action_is_lit_and_the_trace_follows_its_value():
-    screen = Screen((10, 10, 3), ["a", "b"])
+    screen = Screen((10, 10, 3), ["a", "b"], [range(2)])
 
     def rows(q_values, colour):
         data = screen.draw(np.zeros((10, 10, 3), np.uint8), 0, 0.0, np.array(q_values))

@@ -6,9 +6,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from dqn_cli.agent.choosing import make_chooser
 from dqn_cli.agent.q_function import QFunction
-from dqn_cli.agent.targets import masked
-from dqn_cli.engines.base import Network
+from dqn_cli.engines.base import Device, Network
+from dqn_cli.envs.actions import Choice
 from dqn_cli.envs.observations import Array, ObservationLayout, Observations, legal_actions
 
 
@@ -28,6 +29,7 @@ class Actor:
     ) -> None:
         self._q, self._layout, self._network, self._noise = q, layout, network, noise
         self._frame_stack = q.engine.architecture.frame_stack
+        self._chooser = make_chooser(Device(), q.engine.architecture.parts)  # on the host
         self.inputs: Observations = {}  # what the network is to see now
 
     def see(self, observations: Observations, began: Sequence[int] = ()) -> None:
@@ -64,14 +66,14 @@ class Actor:
         return self._inputs_after(self._layout.encode([raw]))
 
     def q_values(self, inputs: Observations) -> np.ndarray:
-        """[rows, actions], in the environment's reward units."""
+        """[rows, outputs], in the environment's reward units."""
         return self._q.values(self._network, inputs, self._noise) * self._q.head.unit
 
-    def greedy(self, legal: Array | None = None) -> list[int]:
+    def greedy(self, legal: Array | None = None) -> list[Choice]:
         """Each row's best legal action. Unless `legal` is given, the observations have the mask."""
         values = self._q.values(self._network, self.inputs, self._noise)
         legal = legal_actions(self.inputs) if legal is None else legal
-        return masked(np, values, legal).argmax(axis=1).tolist()
+        return self._chooser.best(values, legal).tolist()
 
     def state(self) -> ActorState:
         return ActorState(self.inputs)

@@ -8,6 +8,7 @@ from dqn_cli.agent.learner import Learner, LearnerState
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay.buffer import ReplayBuffer, ReplayState
 from dqn_cli.engines.base import Engine
+from dqn_cli.envs.actions import Choice
 from dqn_cli.envs.episodes import Step
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import Observations, legal_actions
@@ -16,7 +17,7 @@ from dqn_cli.settings import Settings
 
 class AgentState(msgspec.Struct):
     steps: int
-    actions: list[int]
+    actions: list[Choice]
     greedy: list[bool]
     actor: ActorState
     replay: ReplayState
@@ -29,7 +30,7 @@ class Agent:
         s = settings
         self.q = QFunction(engine, settings)
         self.actor = Actor(self.q, spaces.observations, "online", noise=True)
-        self.explorer = Explorer(settings, spaces.actions.count)
+        self.explorer = Explorer(settings, spaces.actions.spans)
         self.replay = ReplayBuffer(
             s.buffer_size,
             spaces.fields,
@@ -38,12 +39,13 @@ class Agent:
             n_steps=s.n_steps,
             frame_stack=s.frame_stack,
             greedy_windows=s.greedy_windows,
+            action_parts=len(engine.architecture.parts),
             device=engine.device,
             seed=s.seed,
         )
         self.learner = Learner(self.q, self.replay, settings)
         self.steps = 0
-        self.actions: list[int] = []  # those of the step that is under way
+        self.actions: list[Choice] = []  # those of the step that is under way
         self._is_greedy: list[bool] = []  # for each of them
         self._was_greedy: list[bool] = []  # and for each of the step before
         self.can_save = False  # not from `act` until `learn` ends, while it is half updated
@@ -53,7 +55,7 @@ class Agent:
         self.actor.see(observations)
         self._choose()
 
-    def act(self, last_step: Step | None) -> list[int]:
+    def act(self, last_step: Step | None) -> list[Choice]:
         """Take in the last step, and choose the next actions. At a start, keep those chosen."""
         self.can_save = False
         if last_step:

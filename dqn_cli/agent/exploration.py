@@ -2,11 +2,12 @@
 
 import itertools
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
 
+from dqn_cli.envs.actions import Choice
 from dqn_cli.settings import Settings
 
 HOLD_POWER = 2.0  # a random action is held for n steps with odds of 1 / n to this power
@@ -25,19 +26,25 @@ class ExplorerState(msgspec.Struct):
 
 
 class Explorer:
-    """The ladder splits a range of ε into a band for each copy, from which its episodes draw."""
+    """The ladder splits a range of ε into a band for each copy, from which its episodes draw.
 
-    def __init__(self, settings: Settings, actions: int) -> None:
-        self._settings, self._actions = settings, range(actions)
+    Each part of an action explores on its own. The lists here have a place for each part of each
+    copy, and an action that is learnt jointly is one part.
+    """
+
+    def __init__(self, settings: Settings, spans: list[range]) -> None:
+        """`spans` has the outputs among which each part chooses."""
+        self._settings, self._spans = settings, spans
+        places = settings.n_envs * len(spans)
         self._random = random.Random(settings.seed)
         self._holds = range(1, settings.exploration_hold + 1)
         self._hold_odds, self._search_odds = (
             list(itertools.accumulate(n**-power for n in self._holds))
             for power in (HOLD_POWER, SEARCH_POWER)
         )
-        self._final_eps = [settings.exploration_final_eps] * settings.n_envs
-        self._held = [0] * settings.n_envs
-        self._steps_held = [0] * settings.n_envs
+        self._final_eps = [settings.exploration_final_eps] * places
+        self._held = [0] * places
+        self._steps_held = [0] * places
         self._first_reward: float | None = None
         self._decay_start = None if settings.exploration_waits else settings.learning_starts
         self.restart(range(settings.n_envs))
@@ -47,20 +54,23 @@ class Explorer:
         decay = self._decay(steps)
         return decay + (1 - decay) * sum(self._final_eps) / len(self._final_eps)
 
-    def act(self, greedy: list[int], legal: np.ndarray | None, steps: int) -> list[int]:
-        decay, chance, actions = self._decay(steps), self._random.random, greedy.copy()
+    def act(self, greedy: list[Choice], legal: np.ndarray | None, steps: int) -> list[Choice]:
+        decay, chance, parts = self._decay(steps), self._random.random, len(self._spans)
+        actions = greedy.copy() if parts == 1 else list(itertools.chain(*greedy))
         odds = self._search_odds if self._decay_start is None else self._hold_odds
-        for copy, final_eps in enumerate(self._final_eps):
-            if self._steps_held[copy] and (legal is None or legal[copy, self._held[copy]]):
-                self._steps_held[copy] -= 1
-                actions[copy] = self._held[copy]
+        held, steps_held = self._held, self._steps_held
+        for place, final_eps in enumerate(self._final_eps):
+            if steps_held[place] and (legal is None or legal[place // parts, held[place]]):
+                steps_held[place] -= 1
+                actions[place] = held[place]
             elif (draw := chance()) < decay + (1 - decay) * final_eps:
-                choices = self._actions if legal is None else legal[copy].nonzero()[0].tolist()
-                actions[copy] = self._held[copy] = self._random.choice(choices)
-                self._steps_held[copy] = self._random.choices(self._holds, cum_weights=odds)[0] - 1
+                actions[place] = held[place] = self._random.choice(self._options(place, legal))
+                steps_held[place] = self._random.choices(self._holds, cum_weights=odds)[0] - 1
             elif draw > 1 - RUNG_CHANGE:
-                self.restart([copy])
-        return actions
+                self._draw_epsilon(place)
+        if parts == 1:
+            return actions
+        return [actions[start : start + parts] for start in range(0, len(actions), parts)]
 
     def observe(self, rewards: list[float], terminal: list[bool], steps: int) -> None:
         """Let ε start to fall once a reward differs from the first, or a step is terminal."""
@@ -72,13 +82,10 @@ class Explorer:
 
     def restart(self, copies: Iterable[int]) -> None:
         """These copies begin a new episode."""
-        low = max(self._settings.exploration_final_eps, LOWEST_RUNG)
-        high = self._settings.exploration_top_eps
+        parts = len(self._spans)
         for copy in copies:
-            self._steps_held[copy] = 0
-            if high > low:
-                height = (copy + self._random.random()) / len(self._final_eps)
-                self._final_eps[copy] = low * (high / low) ** height
+            for place in range(copy * parts, (copy + 1) * parts):
+                self._draw_epsilon(place)
 
     def state(self) -> ExplorerState:
         return ExplorerState(
@@ -98,6 +105,20 @@ class Explorer:
             state.steps_held,
         )
         self._first_reward, self._decay_start = state.first_reward, state.decay_start
+
+    def _options(self, place: int, legal: np.ndarray | None) -> Sequence[int]:
+        copy, part = divmod(place, len(self._spans))
+        span = self._spans[part]
+        if legal is None:
+            return span
+        return (span.start + legal[copy, span.start : span.stop].nonzero()[0]).tolist()
+
+    def _draw_epsilon(self, place: int) -> None:
+        low = max(self._settings.exploration_final_eps, LOWEST_RUNG)
+        high, self._steps_held[place] = self._settings.exploration_top_eps, 0
+        if high > low:
+            height = (place + self._random.random()) / len(self._final_eps)
+            self._final_eps[place] = low * (high / low) ** height
 
     def _decay(self, steps: int) -> float:
         """1 through the warm-up, then falling in a straight line to 0."""

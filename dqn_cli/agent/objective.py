@@ -14,19 +14,22 @@ class Objective:
         self, q: QFunction, batch: Batch, importance: Array | None, settings: Settings
     ) -> None:
         """`importance` says how much each transition counts, if not all alike."""
-        self._head, self._batch, self._importance = q.head, batch, importance
+        self._head, self._chooser, self._batch, self._importance = (
+            q.head,
+            q.chooser,
+            batch,
+            importance,
+        )
         self._targets = td_target(q, batch, settings)
         self._chosen = q.head.xp.empty_like(self._targets)  # the outputs for the actions taken
-        self._places = q.head.xp.arange(settings.batch_size, device=batch.actions.device)
 
     def gradient(self, outputs: Array, rows: slice) -> Array:
         """The gradient of a minibatch's mean loss in all its outputs, [rows, actions, atoms]."""
-        head, taken, size = self._head, (self._places, self._batch.actions[rows]), len(outputs)
-        self._chosen[rows] = chosen = outputs[taken]
+        actions, size = self._batch.actions[rows], len(outputs)
+        self._chosen[rows] = chosen = self._chooser.pick(outputs, actions)
         share = 1 / size if self._importance is None else self._importance[rows, None] / size
-        gradient = head.xp.zeros_like(outputs)
-        gradient[taken] = share * head.gradient(chosen, self._targets[rows])
-        return gradient
+        gradient = share * self._head.gradient(chosen, self._targets[rows])
+        return self._chooser.spread(gradient, actions, outputs)
 
     def loss(self) -> Array:
         return self._head.loss(self._chosen, self._targets).mean()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dqn_cli.agent.choosing import make_chooser
 from dqn_cli.agent.heads import make_head
 from dqn_cli.engines.base import Engine, Network
 from dqn_cli.envs.observations import Observations
@@ -12,6 +13,7 @@ class QFunction:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.engine = engine
         self.head = make_head(settings, engine.device)
+        self.chooser = make_chooser(engine.device, engine.architecture.parts)
 
     def values(self, network: Network, inputs: Observations, noise: bool = False) -> np.ndarray:
         """[rows, actions] on the host, in the head's units, for inputs on the host."""

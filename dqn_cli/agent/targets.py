@@ -6,6 +6,7 @@ This is array code, for NumPy or torch as `xp`. Values and masks are [batch, act
 
 from typing import Any
 
+from dqn_cli.agent.choosing import masked
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay import Batch
 from dqn_cli.agent.softmax import log_softmax
@@ -25,28 +26,14 @@ def td_target(q: QFunction, batch: Batch, settings: Settings) -> Array:
     else:
         values = head.values(beliefs)
     if not settings.munchausen:
-        best = greedy(xp, beliefs, values, legal_actions(later))
-        return head.target(returns, batch.discounts, best)
+        best = q.chooser.best(values, legal_actions(later))
+        return head.target(returns, batch.discounts, q.chooser.pick(beliefs, best))
 
     now, temperature = batch.observations, settings.munchausen_temperature
     values_now = head.values_of(predict("target", now, noise=True))
     bonus = munchausen_bonus(xp, values_now, legal_actions(now), batch.actions, temperature)
     belief, entropy = soft(xp, beliefs, values, legal_actions(later), temperature)
     return head.target(returns + bonus + batch.discounts * entropy, batch.discounts, belief)
-
-
-def masked(xp: Any, values: Array, legal: Array | None) -> Array:
-    return values if legal is None else xp.where(legal, values, -xp.inf)
-
-
-def pick(xp: Any, table: Array, actions: Array) -> Array:
-    """Each row's entry for its action."""
-    return table[xp.arange(len(actions), device=actions.device), actions]
-
-
-def greedy(xp: Any, beliefs: Array, values: Array, legal: Array | None) -> Array:
-    """The belief about the best legal action: the max of Q-learning."""
-    return pick(xp, beliefs, masked(xp, values, legal).argmax(axis=1))
 
 
 def soft(
@@ -64,4 +51,6 @@ def munchausen_bonus(
 ) -> Array:
     """α τ ln π(a|s), clipped below at -α, to add to the reward."""
     log_policy = log_softmax(xp, masked(xp, values, legal) / temperature)
-    return MUNCHAUSEN_ALPHA * (temperature * pick(xp, log_policy, actions)).clip(-1, 0)
+    return MUNCHAUSEN_ALPHA * (
+        temperature * log_policy[xp.arange(len(actions), device=actions.device), actions]
+    ).clip(-1, 0)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dqn_cli.cli.output import is_terminal, number, say
+from dqn_cli.envs.actions import ActionLayout
 from dqn_cli.envs.observations import Leaf
 from dqn_cli.training.reports import Progress
 
@@ -50,6 +51,13 @@ def _describe(leaf: Leaf) -> str:
     return f"{count} {'number' if leaf.kind == 'numbers' else 'discrete value'}{'s' * (count > 1)}"
 
 
+def _describe_actions(actions: ActionLayout) -> str:
+    parts = len(actions.sizes)
+    if actions.in_parts:
+        return f"actions in {parts} parts, learnt a part at a time ({actions.outputs:,} values)"
+    return f"{actions.count:,} actions" + f", the combinations of {parts} parts" * (parts > 1)
+
+
 class Lines:
     def __init__(self) -> None:
         self.latest: Progress | None = None
@@ -74,7 +82,7 @@ class Lines:
         masks = f", masked by {spaces.mask_from}" * bool(spaces.mask_from)
         workers = f" on {progress.workers} worker" * (progress.workers > 0)
         workers += "s" * (progress.workers > 1)
-        say(f"{s.env}: {seen}{stacked} → {spaces.actions.count} actions{masks}", bold=True)
+        say(f"{s.env}: {seen}{stacked} → {_describe_actions(spaces.actions)}{masks}", bold=True)
         say(
             f"{s.preset or 'default'} recipe, {s.engine} engine on {s.device}, "
             f"{s.n_envs} environment{'s' * (s.n_envs > 1)}{workers}, seed {s.seed}"

@@ -34,7 +34,8 @@ class Architecture(msgspec.Struct, frozen=True):
     brightest: dict[str, float]
     frame_stack: int
     hidden: tuple[int, ...]
-    actions: int
+    actions: int  # outputs, each with its atoms
+    parts: tuple[int, ...] = ()  # how many of them belong to each part, for actions in parts
     atoms: int = 1
     layer_norm: bool = False
     dueling: bool = False
@@ -56,7 +57,8 @@ class Architecture(msgspec.Struct, frozen=True):
             brightest={name: picture.brightest for name, picture in pictures.items()},
             frame_stack=depth,
             hidden=settings.hidden,
-            actions=spaces.actions.count,
+            actions=spaces.actions.outputs,
+            parts=tuple(spaces.actions.sizes) if spaces.actions.in_parts else (),
             atoms=settings.atoms_per_action,
             layer_norm=settings.layer_norm,
             dueling=settings.dueling,

@@ -1,19 +1,30 @@
-"""Number an action space's actions from 0, which is how the network knows them."""
+"""Number an action space's actions for the network, and turn its choice back into an action.
+
+An action has parts, such as the entries of a MultiDiscrete. Learnt jointly, the network has an
+output for each combination of their values, and a choice is the number of one output. Learnt in
+parts, it has an output for each value of each part, and a choice lists one output for each part.
+"""
 
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from gymnasium import Space, spaces
+from msgspec.structs import replace
 
 from dqn_cli.errors import InputError
 
 MAX_COMBINATIONS = 4096
-MAX_ACTIONS = 100_000
+MAX_OUTPUTS = 100_000
+FEW_COMBINATIONS = 100  # so many are quick to learn jointly, which also suits parts that interact
+
+Choice = Any
+"""An output's number or, for actions in parts, a list of them."""
 
 Dtype = Literal[
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
@@ -21,91 +32,175 @@ Dtype = Literal[
 ]  # fmt: skip
 
 
-class ActionLayout(msgspec.Struct, frozen=True):
-    """Every combination of `choices`, the values of each component. The last varies fastest."""
+class Form(msgspec.Struct, frozen=True):
+    """How the values of the parts, in their order, make up what `env.step` takes."""
 
-    choices: tuple[tuple[int | float, ...], ...]
     shape: tuple[int, ...] | None = None  # None: a plain integer
     dtype: Dtype = "int64"
+    members: tuple["Form", ...] = ()  # of a Tuple or a Dict
+    keys: tuple[str | int, ...] | None = None  # of a Dict
+
+    def build(self, values: Iterator[int | float]) -> Any:
+        if self.members:
+            members = [member.build(values) for member in self.members]
+            return (
+                tuple(members) if self.keys is None else dict(zip(self.keys, members, strict=True))
+            )
+        if self.shape is None:
+            return next(values)
+        return np.fromiter(values, self.dtype, math.prod(self.shape)).reshape(self.shape)
+
+
+class ActionLayout(Form, frozen=True, kw_only=True, dict=True):
+    choices: tuple[tuple[int | float, ...], ...]  # the values of each part
+    in_parts: bool = False
 
     @classmethod
-    def of(cls, space: Space, discretize: int | None = None) -> "ActionLayout":
-        if isinstance(space, spaces.Discrete):
-            if space.n > MAX_ACTIONS:
-                raise InputError(f"{space} has too many actions. The limit is {MAX_ACTIONS:,}.")
-            return cls((tuple(range(int(space.start), int(space.start + space.n))),))
-        if isinstance(space, spaces.MultiDiscrete):
-            low, high = space.start, space.start + space.nvec - 1
-        elif isinstance(space, spaces.MultiBinary):
-            low, high = np.zeros(space.shape, int), np.ones(space.shape, int)
-        elif isinstance(space, spaces.Box) and space.is_bounded():
-            low, high = space.low, space.high
-        else:
+    def of(
+        cls, space: Space, discretize: int | None = None, reading: str = "joint"
+    ) -> "ActionLayout":
+        """`reading` is joint, parts or auto."""
+        choices: list[tuple[int | float, ...]] = []
+        form = _form(space, discretize, choices)
+        count = math.prod(map(len, choices))
+        many = reading == "parts" or (reading == "auto" and count > FEW_COMBINATIONS)
+        if len(choices) > 1 and not many and count > MAX_COMBINATIONS:
             raise InputError(
-                f"DQN cannot choose among the actions of {space}. Use Discrete, MultiDiscrete, "
-                "MultiBinary, or a bounded Box with --discretize N."
+                f"{space} has more than {MAX_COMBINATIONS:,} combinations of actions, too many to "
+                "learn jointly. Use --read-actions parts, with a scalar or a quantile head."
             )
-        continuous = low.dtype.kind == "f"
-        if continuous and not discretize:
-            raise InputError(
-                f"The actions are continuous, {space}, and DQN needs discrete ones. "
-                "Add --discretize N for N values of each, such as --discretize 5."
-            )
-        bounds = list(zip(low.ravel().tolist(), high.ravel().tolist(), strict=True))
-        sizes: list[Any] = [
-            discretize if continuous and a < b else int(b - a) + 1 for a, b in bounds
-        ]
-        if math.prod(sizes) > MAX_COMBINATIONS:
-            raise InputError(
-                f"{space} has more than {MAX_COMBINATIONS:,} combinations of actions, too many "
-                "for DQN. Use fewer values, or choose one component a step."
-            )
-        dtype: Any = str(space.dtype)
-        values = [
-            np.linspace(a, b, n) if continuous else np.arange(int(a), b + 1)
-            for (a, b), n in zip(bounds, sizes, strict=True)
-        ]
-        return cls(tuple(tuple(v.tolist()) for v in values), low.shape, dtype)
+        in_parts = many and len(choices) > 1
+        return cls(**msgspec.structs.asdict(form), choices=tuple(choices), in_parts=in_parts)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [len(values) for values in self.choices]
+
+    @cached_property
+    def count(self) -> int:
+        """Of the combinations, in which the last part varies fastest."""
+        return math.prod(self.sizes)
+
+    @cached_property
+    def spans(self) -> list[range]:
+        """The network's outputs, split into the ranges from each of which a choice takes one."""
+        ends = [0, *itertools.accumulate(self.sizes)] if self.in_parts else [0, self.count]
+        return [range(*pair) for pair in itertools.pairwise(ends)]
 
     @property
-    def count(self) -> int:
-        return math.prod(map(len, self.choices))
+    def outputs(self) -> int:
+        return self.spans[-1].stop
 
-    def decoder(self) -> Callable[[int], Any]:
-        """A function from an action's number to what `env.step` accepts."""
-        if self.shape is None:
+    @cached_property
+    def shown(self) -> "ActionLayout":
+        """The layout of the Q-values and masks that users see: joint wherever that is possible."""
+        return replace(self, in_parts=False) if self.count <= MAX_COMBINATIONS else self
+
+    def outputs_of_shown(self) -> np.ndarray | None:
+        """[combinations, parts]: the outputs behind each entry of `shown`, unless they are one."""
+        if self.in_parts == self.shown.in_parts:
+            return None
+        return np.array(list(itertools.product(*self.spans)))
+
+    def decoder(self) -> Callable[[Choice], Any]:
+        """A function from a choice to what `env.step` accepts."""
+        if self.in_parts:
+            values = list(itertools.chain(*self.choices))
+            return lambda outputs: self.build(map(values.__getitem__, outputs))
+        if self.shape is None and not self.members:
             return self.choices[0].__getitem__
-        table = np.array(list(itertools.product(*self.choices)), self.dtype)
-        table = table.reshape(-1, *self.shape)
-        return lambda number: np.array(table[number])
+        combinations = list(itertools.product(*self.choices))
+        return lambda number: self.build(iter(combinations[number]))
+
+    def first_legal(self, legal: np.ndarray) -> Choice:
+        firsts = [span.start + int(legal[span.start : span.stop].argmax()) for span in self.spans]
+        return firsts if self.in_parts else firsts[0]
+
+    def is_possible(self, legal: np.ndarray) -> np.ndarray:
+        """For masks along the last axis, whether they allow any action."""
+        if not self.in_parts:
+            return legal.any(axis=-1)
+        starts = [span.start for span in self.spans]
+        return np.logical_or.reduceat(legal, starts, axis=-1).all(axis=-1)
+
+    def masks_combinations(self, mask: Any) -> bool:
+        """Whether this mask has a flag for each combination, which parts could not follow."""
+        return mask is not None and sum(self.sizes) != self._flags(mask).size == self.count
 
     def legal(self, mask: Any) -> np.ndarray:
-        """One flag per action, from a mask over the actions or over each component's values."""
+        """One flag for each output, from a mask over the combinations or over each part's values."""
         if mask is None:
-            return np.ones(self.count, bool)
-        try:
-            in_parts = isinstance(mask, tuple | list) and np.ndim(mask[0]) > 0
-            flags = np.hstack(mask) != 0 if in_parts else np.array(mask, bool).ravel()
-        except (IndexError, ValueError):
-            raise InputError("The action mask must be an array of flags, one an action.") from None
-        sizes = [len(values) for values in self.choices]
-        if len(sizes) > 1 and flags.size == sum(sizes):
+            return np.ones(self.outputs, bool)
+        flags, sizes = self._flags(mask), self.sizes
+        if len(sizes) > 1 and flags.size == sum(sizes) and not self.in_parts:
             parts = np.split(flags, np.cumsum(sizes)[:-1])
             return np.all(np.meshgrid(*parts, indexing="ij"), axis=0).ravel()
-        if flags.size != self.count:
-            in_all = f", or {sum(sizes)} for the values of their components" * (len(sizes) > 1)
+        if flags.size != self.outputs:
+            by_part = f"{sum(sizes)}, one for each value of each part"
+            wanted = f"{self.count}, one for each action" + f", or {by_part}" * (len(sizes) > 1)
             raise InputError(
-                f"The action mask has {flags.size} entries. It needs {self.count}, one for each "
-                f"action{in_all}."
+                f"The action mask has {flags.size} entries. It needs "
+                + (f"{by_part}, or --read-actions joint." if self.in_parts else f"{wanted}.")
             )
         return flags
 
     def legal_rows(self, masks: Sequence[Any]) -> np.ndarray:
         """`legal` for each mask, in one call where they are plain."""
-        if len(self.choices) == 1:
-            count = len(self.choices[0])
-            filled = [np.ones(count, bool) if mask is None else mask for mask in masks]
+        if len(self.choices) == 1 or self.in_parts:
+            filled = [np.ones(self.outputs, bool) if mask is None else mask for mask in masks]
             with contextlib.suppress(ValueError):
-                if (flags := np.array(filled, bool)).shape[1:] == (count,):
+                if (flags := np.array(filled, bool)).shape[1:] == (self.outputs,):
                     return flags
         return np.array([self.legal(mask) for mask in masks])
+
+    def _flags(self, mask: Any) -> np.ndarray:
+        try:
+            return _flatten(mask, self)
+        except (LookupError, ValueError):
+            raise InputError("The action mask must be an array of flags, one an action.") from None
+
+
+def _flatten(mask: Any, form: Form) -> np.ndarray:
+    """A mask may be nested like its space, as Gymnasium's `sample` takes it."""
+    if isinstance(mask, dict):
+        mask = [mask[key] for key in form.keys or ()]
+    if isinstance(mask, tuple | list) and not np.isscalar(mask[0]):
+        members = form.members if len(form.members) == len(mask) else [Form()] * len(mask)
+        return np.concatenate(list(map(_flatten, mask, members)))
+    return np.array(mask, bool).ravel()
+
+
+def _form(space: Space, discretize: int | None, choices: list[tuple[int | float, ...]]) -> Form:
+    """The space's form. The values of its parts are added to `choices`."""
+    if isinstance(space, spaces.Tuple | spaces.Dict) and len(space):
+        keys = tuple(space.keys()) if isinstance(space, spaces.Dict) else None
+        members = space.values() if isinstance(space, spaces.Dict) else space
+        return Form(members=tuple(_form(each, discretize, choices) for each in members), keys=keys)
+    if isinstance(space, spaces.Discrete):
+        low, high = np.array(space.start), np.array(space.start + space.n - 1)
+    elif isinstance(space, spaces.MultiDiscrete):
+        low, high = space.start, space.start + space.nvec - 1
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape, int), np.ones(space.shape, int)
+    elif isinstance(space, spaces.Box) and space.is_bounded():
+        low, high = space.low, space.high
+    else:
+        raise InputError(
+            f"DQN cannot choose among the actions of {space}. Use Discrete, MultiDiscrete, "
+            "MultiBinary, a bounded Box with --discretize N, or a Tuple or Dict of those."
+        )
+    continuous = low.dtype.kind == "f"
+    if continuous and not discretize:
+        raise InputError(
+            f"The actions are continuous, {space}, and DQN needs discrete ones. "
+            "Add --discretize N for N values of each, such as --discretize 5."
+        )
+    bounds = list(zip(low.ravel().tolist(), high.ravel().tolist(), strict=True))
+    sizes: list[Any] = [discretize if continuous and a < b else int(b - a) + 1 for a, b in bounds]
+    if sum(sizes) + sum(map(len, choices)) > MAX_OUTPUTS:
+        raise InputError(f"{space} has too many actions. The limit is {MAX_OUTPUTS:,} values.")
+    for (a, b), size in zip(bounds, sizes, strict=True):
+        values = np.linspace(a, b, size).tolist() if continuous else range(int(a), int(b) + 1)
+        choices.append(tuple(values))
+    dtype: Any = str(space.dtype)
+    return Form() if isinstance(space, spaces.Discrete) else Form(low.shape, dtype)

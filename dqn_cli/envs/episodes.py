@@ -7,13 +7,14 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from dqn_cli.envs.actions import Choice
 from dqn_cli.envs.group import EnvGroup
 from dqn_cli.envs.observations import Observations, with_rows
 from dqn_cli.envs.seeds import Purpose, episode_seed
 from dqn_cli.settings import Settings
 
 MAX_LOGGED_ACTIONS = 32_000  # an episode that needs a longer log restarts on a resume
-MAX_LOG_SIZE = 4_000_000  # actions of all copies
+MAX_LOG_SIZE = 4_000_000  # numbers, over all copies
 
 
 class Episode(NamedTuple):
@@ -27,7 +28,7 @@ class Step(NamedTuple):
     """One step of every copy, as the agent is to learn from it."""
 
     observations: Observations
-    actions: list[int]
+    actions: list[Choice]
     rewards: list[float]
     terminal: list[bool]  # whether nothing that follows counts: the discount is 0
     next_observations: Observations  # where an episode ended, its true final observation
@@ -53,12 +54,13 @@ class Episodes:
     Times are in ticks of one clock: a tick is a step of every copy.
     """
 
-    def __init__(self, group: EnvGroup, settings: Settings) -> None:
+    def __init__(self, group: EnvGroup, settings: Settings, parts: int = 1) -> None:
+        """`parts` is how many numbers an action takes to log."""
         self.group, self._settings = group, settings
         self._copies = list(range(group.size))
         self._clock = self._seeds_drawn = 0
-        self._log: collections.deque[tuple[int, ...]] = collections.deque(
-            maxlen=min(MAX_LOGGED_ACTIONS, MAX_LOG_SIZE // group.size)
+        self._log: collections.deque[tuple[Choice, ...]] = collections.deque(
+            maxlen=min(MAX_LOGGED_ACTIONS, MAX_LOG_SIZE // (group.size * parts))
         )
         self._seeds = [0] * group.size
         self._seeded_at = [0] * group.size
@@ -66,12 +68,12 @@ class Episodes:
         self._returns = [0.0] * group.size
         self.observations: Observations = {}
         self.finished: list[Episode] = []
-        self._actions: list[int] = []
+        self._actions: list[Choice] = []
 
     def start(self) -> None:
         self.observations = self._begin(self._copies, 0)
 
-    def start_step(self, actions: list[int]) -> None:
+    def start_step(self, actions: list[Choice]) -> None:
         self._actions = actions
         self.group.send(self._copies, actions)
 
@@ -163,7 +165,7 @@ class Episodes:
             for name, values in observations.items():
                 seen[name][copies] = values
 
-        def step(actions: dict[int, int], tick: int) -> None:
+        def step(actions: dict[int, Choice], tick: int) -> None:
             copies = list(actions)
             self.group.send(copies, list(actions.values()))
             result = self.group.receive()
@@ -180,7 +182,9 @@ class Episodes:
         for tick in range(min((seeded_at[copy] for copy in returns), default=now), now + 1):
             actions = {i: log[tick - now - 1][i] for i in returns if seeded_at[i] < tick}
             if "mask" in seen:  # an episode that has gone otherwise may forbid the logged action
-                for copy in [i for i, action in actions.items() if not seen["mask"][i, action]]:
+                for copy in [
+                    i for i, action in actions.items() if not seen["mask"][i, action].all()
+                ]:
                     del actions[copy], returns[copy]
             if actions:
                 step(actions, tick)

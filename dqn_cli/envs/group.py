@@ -10,7 +10,7 @@ import gymnasium as gym
 import msgspec
 import numpy as np
 
-from dqn_cli.envs.actions import ActionLayout
+from dqn_cli.envs.actions import ActionLayout, Choice
 from dqn_cli.envs.observations import Field, ObservationLayout, Observations
 from dqn_cli.errors import USER_FAULTS, BadStep, InputError, interruptible
 from dqn_cli.usercode import blame
@@ -30,8 +30,13 @@ class Spaces(msgspec.Struct, frozen=True):
 
     @property
     def fields(self) -> dict[str, Field]:
-        mask = {"mask": Field((self.actions.count,), np.dtype(bool))} if self.mask_from else {}
+        mask = {"mask": Field((self.actions.outputs,), np.dtype(bool))} if self.mask_from else {}
         return self.observations.fields | mask
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The settings with which another environment's spaces are read like these."""
+        return {"read_actions": "parts" if self.actions.in_parts else "joint"}
 
     def matches(self, other: "Spaces") -> bool:
         """Whether a network for the one fits the other. Masks may come and go."""
@@ -68,7 +73,7 @@ class EnvGroup(Protocol):
     truncation_cuts: bool  # whether a truncated episode was cut short, and did not run its course
 
     def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations: ...
-    def send(self, copies: list[int], actions: list[int]) -> None: ...
+    def send(self, copies: list[int], actions: list[Choice]) -> None: ...
     def receive(self) -> StepResult: ...
     def close(self) -> None: ...
 
@@ -84,7 +89,7 @@ class LocalGroup:
         self._steps = [env.step for env in envs]
         self._decode = spaces.actions.decoder()
         self._mask_readers = [spaces.mask_reader(env) for env in envs]
-        self._sent: tuple[list[int], list[int]] = [], []
+        self._sent: tuple[list[int], list[Choice]] = [], []
 
     @interruptible
     def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations:
@@ -101,7 +106,7 @@ class LocalGroup:
             fields["mask"] = self._masks(copies, observations, infos, [False] * len(copies), {})
         return fields
 
-    def send(self, copies: list[int], actions: list[int]) -> None:
+    def send(self, copies: list[int], actions: list[Choice]) -> None:
         self._sent = copies, actions
 
     @interruptible
@@ -153,7 +158,7 @@ class LocalGroup:
             masks = self._spaces.actions.legal_rows(given)
         except InputError as error:
             raise BadStep(f"the action mask changed its form. {str(error).rstrip('.')}") from None
-        if not (possible := masks.any(axis=1)).all():
+        if not (possible := self._spaces.actions.is_possible(masks)).all():
             if not endings.keys() >= set(np.flatnonzero(~possible).tolist()):
                 raise BadStep("the action mask allows no action, yet the episode goes on")
             masks[~possible] = True  # keeps the maximum over next actions finite

@@ -25,8 +25,9 @@ class Probe(NamedTuple):
     step_cpu_seconds: float
 
 
-def probe(env: gym.Env, spaces: Spaces) -> Probe:
-    decode, times = spaces.actions.decoder(), []
+def probe(env: gym.Env, spaces: Spaces, may_join: bool) -> Probe:
+    """With `may_join`, actions in parts are learnt jointly after all if their mask needs that."""
+    times = []
     observation, info = _checked(2, env.reset, seed=0)
     for _ in range(PROBE_STEPS):
         _check_form(spaces.observations, observation)
@@ -36,11 +37,13 @@ def probe(env: gym.Env, spaces: Spaces) -> Probe:
             mask = spaces.mask_reader(env)(observation, info)
         except USER_FAULTS as error:
             raise blame(error) from error
-        if not (legal := spaces.actions.legal(mask)).any():
+        if may_join and spaces.actions.masks_combinations(mask):
+            spaces = replace(spaces, actions=spaces.actions.shown)
+        if not spaces.actions.is_possible(legal := spaces.actions.legal(mask)):
             raise InputError(
                 "The action mask allows no action, yet the episode goes on. End it there."
             )
-        action = decode(int(legal.argmax()))
+        action = spaces.actions.decoder()(spaces.actions.first_legal(legal))
         wall, cpu = time.perf_counter(), time.thread_time()
         observation, _, terminated, truncated, info = _checked(5, env.step, action)
         times.append((time.perf_counter() - wall, time.thread_time() - cpu))

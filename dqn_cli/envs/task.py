@@ -127,8 +127,11 @@ class Task:
     def _examine(self, settings: Settings) -> None:
         self._unused.append(env := self.source.make())
         observations = ObservationLayout.of(env.observation_space, settings.network)
-        actions = ActionLayout.of(env.action_space, settings.discretize)
-        self.spaces, seconds, cpu_seconds = probe(env, Spaces(observations, actions))
+        reading = settings.read_actions if settings.can_learn_parts else "joint"
+        actions = ActionLayout.of(env.action_space, settings.discretize, reading)
+        self.spaces, seconds, cpu_seconds = probe(
+            env, Spaces(observations, actions), reading == "auto"
+        )
         self.step_limit = self.source.max_episode_steps
         if not self.step_limit and env.has_wrapper_attr("_max_episode_steps"):
             self.step_limit = env.get_wrapper_attr("_max_episode_steps")

@@ -10,6 +10,7 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
+from dqn_cli.envs.actions import Choice
 from dqn_cli.envs.group import LocalGroup, Spaces, StepResult
 from dqn_cli.envs.observations import Observations
 from dqn_cli.envs.seeds import seed_globals
@@ -55,7 +56,7 @@ class WorkerGroup:
         answers, rows = self._answers()
         return _merge(answers, np.argsort(rows))
 
-    def send(self, copies: list[int], actions: list[int]) -> None:
+    def send(self, copies: list[int], actions: list[Choice]) -> None:
         self._ask("step", copies, actions)
 
     def receive(self) -> StepResult:

@@ -13,10 +13,12 @@ from msgspec.structs import replace
 
 from dqn_cli import engines
 from dqn_cli.agent.actor import Actor
+from dqn_cli.agent.choosing import masked
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.engines.architecture import Architecture
 from dqn_cli.engines.base import Engine
 from dqn_cli.envs import atari
+from dqn_cli.envs.actions import ActionLayout
 from dqn_cli.envs.source import EnvLike, Source
 from dqn_cli.errors import BadStep, InputError, RunError
 from dqn_cli.settings import loading
@@ -92,6 +94,7 @@ class Policy:
         self.q.engine.load("online", saved.weights)
         self.q.head.restore(about.head)
         self._decode = self.spaces.actions.decoder()
+        self._outputs_of_shown = self.spaces.actions.outputs_of_shown()
         self._lock = threading.Lock()  # an engine has one set of buffers
         self._expects_mask = self.spaces.mask_from is not None
         self.reset()
@@ -99,16 +102,26 @@ class Policy:
     def q_values(self, observation: Any) -> np.ndarray:
         """The expected discounted return of each action, in the environment's reward units.
 
+        Above 4,096 combinations, there is an entry for each value of each part, and an action is
+        worth the mean of its parts' entries.
+
         With a frame stack, `observation` follows those that `act` has seen, and is not remembered.
         """
         with self._lock, _refusing_misfits():
-            return self._actor.q_values(self._actor.inputs_for(observation))[0]
+            return self._as_shown(self._actor.q_values(self._actor.inputs_for(observation))[0])
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best legal action. A mask inside a Dict observation is found by itself."""
+        if mask is None and self.spaces.mask_from == "observation":
+            mask = observation["action_mask"]
+        actions = self.spaces.actions
         with self._lock, _refusing_misfits():
             self._actor.see_raw(observation)
-            return self._decode(self._actor.greedy(self._legal(observation, mask))[0])
+            if self._outputs_of_shown is None or not actions.masks_combinations(mask):
+                return self._decode(self._actor.greedy(self._legal(mask, actions))[0])
+            values = self._as_shown(self._actor.q_values(self._actor.inputs)[0])
+        best = masked(np, values, self._legal(mask, actions.shown)).argmax()
+        return self._decode(self._outputs_of_shown[best].tolist())
 
     def reset(self) -> None:
         with self._lock:
@@ -137,11 +150,13 @@ class Policy:
         pixels = atari.options(self.source(env))
         return atari.make_single(source) if pixels else source.make()
 
-    def _legal(self, observation: Any, mask: Any) -> np.ndarray | None:
-        if mask is None and self.spaces.mask_from == "observation":
-            mask = observation["action_mask"]
+    def _as_shown(self, values: np.ndarray) -> np.ndarray:
+        outputs = self._outputs_of_shown
+        return values if outputs is None else values[outputs].mean(axis=1)
+
+    def _legal(self, mask: Any, actions: ActionLayout) -> np.ndarray | None:
         if mask is not None:
-            if not (legal := self.spaces.actions.legal(mask)).any():
+            if not actions.is_possible(legal := actions.legal(mask)):
                 raise InputError("The action mask allows no action.")
             return legal
         if self._expects_mask:

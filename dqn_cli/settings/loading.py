@@ -13,7 +13,7 @@ import msgspec
 
 from dqn_cli.errors import InputError, did_you_mean
 from dqn_cli.settings.notation import Dotted, is_key, parse_scalar, parse_yaml, refuse_dotted
-from dqn_cli.settings.schema import Settings
+from dqn_cli.settings.schema import AS_IN_FORMAT_1, Settings
 
 log = logging.getLogger(__name__)
 
@@ -78,11 +78,20 @@ def read_file(path: Path) -> dict[str, Any]:
         values = parse_yaml(content)
         if not isinstance(values, dict | None):
             raise InputError("expected lines such as 'batch_size: 64'.")
-        return checked(values or {})
+        values = checked(values or {})
+        return AS_IN_FORMAT_1 | values if _is_from_format_1(values) else values
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _is_from_format_1(values: Mapping[str, Any]) -> bool:
+    """A run's config.yaml has every setting that there was when it was written."""
+    return (
+        values.keys() >= FIELDS.keys() - {"time_limit", *AS_IN_FORMAT_1}
+        and "time_limit" not in values
+    )
 
 
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:

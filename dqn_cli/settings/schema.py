@@ -55,6 +55,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "How many of the latest observations the network sees.")] = 1
     discretize: Annotated[Annotated[int, Meta(ge=2, le=4096)] | None, about(ENV,
         "Turn each continuous action into this many values, bounds included.")] = None
+    read_actions: Annotated[Literal["auto", "joint", "parts"], about(ENV,
+        "Learn an action of several parts jointly, or a part at a time. auto: in parts above "
+        "100 combinations.")] = "auto"
     n_envs: Annotated[int, Meta(ge=1, le=4096), about(ENV,
         "Copies of the environment that step together.")] = 16
     one_instance: Annotated[bool, about(ENV,
@@ -174,6 +177,11 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def atoms_per_action(self) -> int:
         return 1 if self.head == "scalar" else self.atoms
+
+    @property
+    def can_learn_parts(self) -> bool:
+        """Whether the best of each part makes the best action, under this head and target."""
+        return self.head != "categorical" and not self.munchausen
 # fmt: on
 
 
@@ -192,6 +200,9 @@ def refuse_contradictions(settings: Settings) -> None:
         "Set both v_min and v_max, with v_min the lower, or neither.": (
             fixed_support and (s.v_min is None or s.v_max is None or s.v_min >= s.v_max)
         ),
+        "read_actions parts works with neither head categorical nor munchausen. Drop one.": (
+            s.read_actions == "parts" and not s.can_learn_parts
+        ),
         "until_return needs evaluations, but eval_every is 0. Drop one.": (
             s.until_return is not None and s.eval_every == 0
         ),
@@ -203,3 +214,7 @@ def refuse_contradictions(settings: Settings) -> None:
     for message, found in problems.items():
         if found:
             raise InputError(message)
+
+
+# What came after format 1, as it is for a run, a checkpoint or a config.yaml of that format.
+AS_IN_FORMAT_1 = {"read_actions": "joint"}

@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from dqn_cli.settings.schema import AS_IN_FORMAT_1
+
 
 def upgrade(kind: str, version: int, about: Any, arrays: dict[str, np.ndarray]) -> Any:
     if version < 2 and kind == "checkpoint":
         _checkpoint_from_1(about)
     if version < 2 and kind == "state":
         state = about["state"]
+        state["settings"] |= AS_IN_FORMAT_1
         _validation_from_1(state)
         _agent_from_1(state["agent"], state["episodes"], arrays)
         state["metrics"] = {"columns": [], "table": None, "pending": state.pop("pending")}
@@ -17,6 +20,7 @@ def upgrade(kind: str, version: int, about: Any, arrays: dict[str, np.ndarray]) 
 
 
 def _checkpoint_from_1(about: dict[str, Any]) -> None:
+    about["settings"] |= AS_IN_FORMAT_1
     if about["settings"].get("best_by", "return") != "return":
         about["trial"] = None  # version 1 scored a missing number as 0
 

@@ -115,7 +115,7 @@ def _defaults(task: Task) -> dict[str, Any]:
         kind = "atari" if task.atari else "image"
     elif any(leaf.height_axis is not None for leaf in layout.leaves):
         kind = "grid"
-    slots = defaults.REPLAY_BYTES // slot_bytes(fields)
+    slots = defaults.REPLAY_BYTES // slot_bytes(fields, len(task.spaces.actions.spans))
     if sys.platform == "darwin":  # on any device, since a resumed run may move to MPS
         slots = min(slots, slots_on_mps(fields))
     return defaults.for_task(kind, int(layout.categories.sizes.sum()), slots)

@@ -96,7 +96,7 @@ def _assemble(task: Task, s: Settings, stack: ExitStack) -> Parts:
     agent = choices.build_agent(task, s)
     stack.enter_context(agent.q.engine.training())
     group = stack.enter_context(closing(task.open(s.n_envs, local=s.one_instance)))
-    episodes = Episodes(group, s)
+    episodes = Episodes(group, s, len(task.spaces.actions.spans))
     player = stack.enter_context(closing(Player(task, agent, episodes, s)))
     validator = Validator(s, player.goal.value, player.play)
     return Parts(s, task.spaces, agent, episodes, player, validator, Metrics(agent))

@@ -118,7 +118,7 @@ class Parts:
         replay, counters = self.agent.replay, saved.agent.replay
         limits = {
             "back": replay.capacity,
-            "action": self.spaces.actions.count,
+            "action": self.spaces.actions.outputs,
             "observation.indices": int(self.spaces.observations.categories.sizes.sum()),
         }
         folder.snapshots.segments.load(replay, limits)

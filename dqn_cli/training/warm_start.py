@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from dqn_cli.agent.agent import Agent
-from dqn_cli.engines.architecture import is_noise
+from dqn_cli.engines.architecture import Architecture, is_noise
 from dqn_cli.engines.base import NETWORKS
 from dqn_cli.errors import InputError
 from dqn_cli.inference.policy import refuse_misfit
@@ -16,7 +16,7 @@ from dqn_cli.usercode import Name
 log = logging.getLogger(__name__)
 
 BODY = ("hidden", "layer_norm", "frame_stack")  # without these, the weights mean nothing
-HEAD = ("head", "atoms", "dueling", "noisy")  # a preset decides these
+HEAD = ("head", "atoms", "dueling", "noisy", "read_actions")  # a preset decides these
 
 
 def with_network_settings(chosen: dict[str, Any]) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def with_network_settings(chosen: dict[str, Any]) -> dict[str, Any]:
 def load(agent: Agent, settings: Settings) -> None:
     """Give a new agent the weights, and keep the scales that they were trained on."""
     saved, engine = checkpoint.load(str(settings.init_from)), agent.q.engine
-    same_outputs = _same_outputs(saved.about, settings, engine.architecture.actions)
+    same_outputs = _same_outputs(saved.about, settings, engine.architecture)
 
     def stays_fresh(name: str) -> bool:
         if is_noise(name) and settings.noisy != saved.about.settings.noisy:
@@ -62,10 +62,11 @@ def load(agent: Agent, settings: Settings) -> None:
         log.warning("The checkpoint's head or actions differ, so the last layer starts afresh.")
 
 
-def _same_outputs(trained: About, settings: Settings, actions: int) -> bool:
+def _same_outputs(trained: About, settings: Settings, architecture: Architecture) -> bool:
+    before = Architecture.of(trained.spaces, trained.settings)
     names = "head", "dueling", "atoms_per_action"
     return (
-        trained.spaces.actions.count == actions
+        (before.actions, before.parts) == (architecture.actions, architecture.parts)
         and all(getattr(trained.settings, name) == getattr(settings, name) for name in names)
         and (settings.v_min is None or trained.support == (settings.v_min, settings.v_max))
     )

@@ -67,7 +67,8 @@ def record(
     with seeded_globals(first_seed), closing_env(_rendering(policy, env, env_args or {})) as game:
         moments = play(policy, game, task.spaces, first_seed, max_steps or task.step_cap)
         first = next(moments)
-        screen = Screen(first.picture.shape, action_names(game, task.spaces.actions))
+        shown = task.spaces.actions.shown
+        screen = Screen(first.picture.shape, action_names(game, shown), shown.spans)
         fps = ATARI_FPS if task.atari else game.metadata.get("render_fps") or DEFAULT_FPS
         try:
             with (
@@ -93,7 +94,7 @@ def play(policy: Policy, env: gym.Env, spaces: Spaces, seed: int, cap: int) -> I
     while not over and step < cap:
         with _blaming():
             mask = read_mask(observation, info)
-        q_values = np.where(spaces.actions.legal(mask), policy.q_values(observation), -np.inf)
+        q_values = np.where(spaces.actions.shown.legal(mask), policy.q_values(observation), -np.inf)
         action = policy.act(observation, mask)
         yield Moment(_picture(env), step, total, q_values)
         with _blaming():

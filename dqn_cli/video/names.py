@@ -1,9 +1,9 @@
 """What to call each action in a video."""
 
 import enum
+import itertools
 
 import gymnasium as gym
-import numpy as np
 
 from dqn_cli.envs.actions import ActionLayout
 
@@ -24,10 +24,11 @@ MINATAR = ("no-op", "left", "up", "right", "down", "fire")
 def action_names(env: gym.Env, actions: ActionLayout) -> list[str]:
     """The environment's names if it has one for each action, or else the actions' values."""
     names = _given(env)
+    if actions.in_parts:
+        return [f"part {n}: {x:.5g}" for n, values in enumerate(actions.choices) for x in values]
     if actions.shape is None and len(names) == actions.count:
         return names
-    values = map(actions.decoder(), range(actions.count))
-    return [", ".join(f"{part:.5g}" for part in np.ravel(value)) for value in values]
+    return [", ".join(f"{x:.5g}" for x in values) for values in itertools.product(*actions.choices)]
 
 
 def _given(env: gym.Env) -> list[str]:

@@ -17,14 +17,17 @@ BAR, CHOSEN, TRACE, UNDER_TRACE = "#566179", "#ffb547", "#5cc8ff", "#24405a"
 class Screen:
     """Remembers the latest values, for the trace, and the ranges that keep its scales steady."""
 
-    def __init__(self, picture_shape: tuple[int, ...], names: list[str]) -> None:
+    def __init__(
+        self, picture_shape: tuple[int, ...], names: list[str], spans: list[range]
+    ) -> None:
+        """An action takes one of the named Q-values from each of `spans`."""
         height, width = picture_shape[:2]
         zoom = min(HEIGHT / height, WIDEST_GAME / width)
         self._game = max(2, 2 * round(zoom * width / 2)), max(1, round(zoom * height))
         self._resampling = Image.Resampling.NEAREST if zoom >= 2 else Image.Resampling.BOX
         self.size = self._game[0] + PANEL, HEIGHT  # even numbers, as H.264 needs
         self._left, self._right = self._game[0] + MARGIN, self.size[0] - MARGIN
-        self._names = names
+        self._names, self._spans = names, spans
         bars = min(len(names), MAX_BARS)
         self._row = max(11, min(26, 156 // bars))
         self._bars_top = HEIGHT - 10 - bars * self._row
@@ -34,7 +37,8 @@ class Screen:
         )
         self._values: collections.deque[float] = collections.deque(maxlen=TRACE_STEPS)
         self._low, self._high, self._spread = np.inf, -np.inf, 0.0
-        self._q_values = np.zeros(len(names))
+        self._q_values = self._shortfalls = np.zeros(len(names))
+        self._taken: list[int] = []
 
     def draw(
         self, picture: np.ndarray, step: int, total_reward: float, q_values: np.ndarray | None
@@ -56,11 +60,14 @@ class Screen:
         return frame.tobytes()
 
     def _note(self, q_values: np.ndarray) -> None:
-        best, self._q_values = float(q_values.max()), q_values
+        self._taken = [span[q_values[span.start : span.stop].argmax()] for span in self._spans]
+        bests = q_values[self._taken]
+        self._shortfalls = bests.repeat([*map(len, self._spans)]) - q_values
+        best, self._q_values = float(bests.mean()), q_values
         self._values.append(best)
         self._low, self._high = min(self._low, best), max(self._high, best)
-        worst = q_values.min(where=np.isfinite(q_values), initial=best)
-        self._spread = max(0.98 * self._spread, float(best - worst))
+        widest = self._shortfalls.max(where=np.isfinite(q_values), initial=0)
+        self._spread = max(0.98 * self._spread, float(widest))
 
     def _heading(self, pen: ImageDraw.ImageDraw, y: int, left: str, right: str, ink: str) -> None:
         pen.text((self._left, y), left, MUTED, self._font, "lm")
@@ -82,12 +89,12 @@ class Screen:
 
     def _bars(self, pen: ImageDraw.ImageDraw) -> None:
         """Q-values lie close together, so a bar shows how far an action falls short of the best."""
-        ranked = np.argsort(-self._q_values, kind="stable")
+        ranked = np.argsort(self._shortfalls, kind="stable")
         start, full = self._left + 96, self._right - self._left - 96 - 52
         half = self._row * 0.28
         for row, action in enumerate(sorted(ranked[:MAX_BARS])):
             y, value = self._bars_top + (row + 0.5) * self._row, self._q_values[action]
-            ink = CHOSEN if action == ranked[0] else MUTED
+            ink = CHOSEN if action in self._taken else MUTED
             name = " ".join(self._names[action].split())[:40]
             while self._row_font.getlength(name) > start - self._left - 4:
                 name = name[:-1]
@@ -97,8 +104,8 @@ class Screen:
             label = self._number(value) if legal else "illegal"
             pen.text((self._right, y), label, ink, self._row_font, "rm")
             if legal:
-                share = 1 - 0.9 * (self._values[-1] - value) / (self._spread or 1)
-                fill = CHOSEN if action == ranked[0] else BAR
+                share = 1 - 0.9 * self._shortfalls[action] / (self._spread or 1)
+                fill = CHOSEN if action in self._taken else BAR
                 pen.rectangle((start, y - half, start + share * full, y + half), fill)
 
     @staticmethod

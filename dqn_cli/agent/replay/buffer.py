@@ -42,9 +42,11 @@ class ReplayState(msgspec.Struct):
     starting: list[int]
 
 
-def slot_bytes(fields: Mapping[str, Any]) -> int:
-    return STEP_BYTES + sum(
-        math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in fields.values()
+def slot_bytes(fields: Mapping[str, Any], action_parts: int = 1) -> int:
+    return (
+        STEP_BYTES
+        + 4 * max(0, action_parts - 1)
+        + sum(math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in fields.values())
     )
 
 
@@ -58,6 +60,7 @@ class ReplayBuffer:
     `space` is anything with a `shape` and a `dtype`, such as a Box, or a mapping of those.
     With `greedy_windows`, an n-step window ends before an action that was not greedy.
     `columns` adds to what is kept of each step: read one as `columns[name][draw.slots]`.
+    With `action_parts`, an action is so many numbers.
     """
 
     def __init__(
@@ -71,6 +74,7 @@ class ReplayBuffer:
         frame_stack: int = 1,
         greedy_windows: bool = False,
         columns: Mapping[str, DTypeLike] = {},
+        action_parts: int = 0,
         device: str | Device = "numpy",
         seed: int = 0,
     ) -> None:
@@ -84,6 +88,7 @@ class ReplayBuffer:
         self.capacity, self.n_envs, self.device = capacity, n_envs, _device(device)
         self._gamma, self._n_steps, self._frame_stack = gamma, n_steps, frame_stack
         self._greedy_windows, self._seed = greedy_windows, seed
+        self._action_shape = (action_parts,) if action_parts else ()
         self._named = isinstance(space, Mapping)
         self._fields = dict(space) if self._named else {"": space}
         if any(getattr(field, "shape", None) is None for field in self._fields.values()):
@@ -96,6 +101,7 @@ class ReplayBuffer:
         self.columns = {
             name: np.zeros(capacity, dtype) for name, dtype in {**STEP_COLUMNS, **columns}.items()
         }
+        self.columns["action"] = np.zeros((capacity, *self._action_shape), STEP_COLUMNS["action"])
         self._ahead = np.zeros(capacity, np.int16)
         self.written = 0  # slots ever written; the next one is written % capacity
         self._linked = self._draws = 0
@@ -128,9 +134,10 @@ class ReplayBuffer:
         for name, expected in self._expected.items():
             self.end_episodes((now[name] != expected).reshape(self.n_envs, -1).any(1).nonzero()[0])
         self._expected = {name: values.copy() for name, values in later.items()}
-        step = action, reward, terminated, truncated, greedy
-        action, reward, terminated, truncated, greedy = (
-            np.broadcast_to(np.ravel(column), self.n_envs) for column in step
+        action = np.reshape(action, (-1, *self._action_shape))
+        reward, terminated, truncated, greedy = (
+            np.broadcast_to(np.ravel(column), self.n_envs)
+            for column in (reward, terminated, truncated, greedy)
         )
         ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
         self.extend(now, action, reward, terminated, later, ended, greedy)
@@ -231,7 +238,9 @@ class ReplayBuffer:
     def _append(self, count: int, observations: Observations, step: dict[str, Any]) -> None:
         start = self.written % self.capacity
         if (room := self.capacity - start) < count:
-            step = {name: np.broadcast_to(values, count) for name, values in step.items()}
+            step = {
+                k: np.broadcast_to(v, (count, *self.columns[k].shape[1:])) for k, v in step.items()
+            }
             for size, part in (room, slice(room)), (count - room, slice(room, None)):
                 self._append(
                     size, *({k: v[part] for k, v in d.items()} for d in (observations, step))
@@ -252,7 +261,7 @@ class ReplayBuffer:
                 slots=np.zeros(size, np.int64),
                 frames=np.zeros(stacks, np.int64),
                 next_frames=np.zeros(stacks, np.int64),
-                actions=np.zeros(size, np.int64),
+                actions=np.zeros((size, *self._action_shape), np.int64),
                 returns=np.zeros(size, np.float32),
                 discounts=np.zeros(size, np.float32),
             )
@@ -278,7 +287,7 @@ class ReplayBuffer:
         return out
 
     def _refuse_if_too_large(self) -> None:
-        per_slot = slot_bytes(self._fields)
+        per_slot = slot_bytes(self._fields, math.prod(self._action_shape))
         needed = self.capacity * per_slot
         most = slots_on_mps(self._fields) if self.device.name.startswith("mps") else self.capacity
         if needed > ALWAYS_FITS and needed > (free := 0.9 * self.device.free_bytes()):

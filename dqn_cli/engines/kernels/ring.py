@@ -33,6 +33,7 @@ def draw_windows(
     Returns 0 if the replay holds no transition.
     """
     capacity, stack = back.size, frames.size // slots.size
+    parts = actions.size // slots.size
     filled = min(written, capacity)
     oldest = (written - filled) % capacity
 
@@ -56,7 +57,9 @@ def draw_windows(
                 return 0
             state += np.uint64(0x9E3779B97F4A7C15)
             slot = int(_uniform(state) * filled)
-        slots[i], actions[i] = slot, action[slot]
+        slots[i] = slot
+        for part in range(parts):
+            actions[i * parts + part] = action[slot * parts + part]
 
         total, discount = np.float64(reward[slot]), gamma
         for _ in range(n_steps - 1):

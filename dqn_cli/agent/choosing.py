@@ -1,0 +1,74 @@
+"""From a network's outputs to the best action, and to the value of a given one.
+
+This is array code, for NumPy or torch as `xp`. Values and masks are [batch, outputs], and a table
+is [batch, outputs, ...].
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dqn_cli.engines.base import Device
+from dqn_cli.envs.observations import Array
+
+
+def masked(xp: Any, values: Array, legal: Array | None) -> Array:
+    return values if legal is None else xp.where(legal, values, -xp.inf)
+
+
+class Joint:
+    """Each action has an output of its own. Actions are [batch]."""
+
+    def __init__(self, device: Device) -> None:
+        self.xp: Any = device.xp
+
+    def best(self, values: Array, legal: Array | None) -> Array:
+        return masked(self.xp, values, legal).argmax(axis=1)
+
+    def pick(self, table: Array, actions: Array) -> Array:
+        """Each row's entry for its action."""
+        return table[self._rows(actions), actions]
+
+    def spread(self, gradient: Array, actions: Array, table: Array) -> Array:
+        """Turn a gradient in what `pick` gave into one in the whole table."""
+        whole = self.xp.zeros_like(table)
+        whole[self._rows(actions), actions] = gradient
+        return whole
+
+    def _rows(self, actions: Array) -> Array:
+        return self.xp.arange(len(actions), device=actions.device)
+
+
+class InParts(Joint):
+    """An action is worth the mean of one output for each part (DecQN, Seyde et al. 2023).
+
+    So the best action takes the best of each part. Actions are [batch, parts].
+    """
+
+    def __init__(self, device: Device, sizes: tuple[int, ...]) -> None:
+        super().__init__(device)
+        starts, self._count = np.cumsum(sizes) - sizes, len(sizes)
+        alike = {size: np.flatnonzero(np.equal(sizes, size)) for size in sorted(set(sizes))}
+        # Parts of one size are searched together, as a matrix of their outputs.
+        self._outputs = [
+            device.put(starts[parts, None] + np.arange(n)) for n, parts in alike.items()
+        ]
+        self._order = device.put(np.argsort(np.concatenate(list(alike.values()))))
+
+    def best(self, values: Array, legal: Array | None) -> Array:
+        values = masked(self.xp, values, legal)
+        found = [outputs[:, 0] + values[:, outputs].argmax(axis=2) for outputs in self._outputs]
+        return self.xp.concatenate(found, axis=1)[:, self._order]
+
+    def pick(self, table: Array, actions: Array) -> Array:
+        return super().pick(table, actions).mean(axis=1)
+
+    def spread(self, gradient: Array, actions: Array, table: Array) -> Array:
+        return super().spread(gradient[:, None] / self._count, actions, table)
+
+    def _rows(self, actions: Array) -> Array:
+        return super()._rows(actions)[:, None]
+
+
+def make_chooser(device: Device, parts: tuple[int, ...]) -> Joint:
+    return InParts(device, parts) if parts else Joint(device)
