@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train install test test-lowest lint kills bench bench-quick bench-learning test-gpu bench-gpu
+.PHONY: train install test test-lowest lint kills bench bench-quick bench-learning bench-field test-gpu bench-gpu
 
 train: install
 	$(BIN)/dqn train --env CartPole-v1
@@ -33,6 +33,9 @@ bench-quick: .venv/installed-dev
 bench-learning: .venv/installed-dev
 	$(BIN)/python -m benchmarks.learning
 	$(BIN)/python -m benchmarks.held_out
+
+bench-field: .venv/installed-dev
+	$(BIN)/python -m benchmarks.field
 
 test-gpu: .venv/installed-dev
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU'"

@@ -13,3 +13,4 @@ exploration_top_eps: 0
 exploration_hold: 1
 exploration_waits: false
 read_actions: joint
+read_observations: plain

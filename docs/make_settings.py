@@ -35,7 +35,8 @@ KINDS = """\
 
 A discrete observation has only `Discrete` and `MultiDiscrete` parts. A grid is a small array with a
 height and a width, read as numbers. An image goes through convolutions. Atari also takes the
-defaults for images. An empty cell keeps the default above.
+defaults for images. A list here is one whose items are the actions. The defaults for actions in
+parts come on top of the others. An empty cell keeps the default above.
 """
 
 
@@ -72,9 +73,11 @@ def groups() -> list[str]:
 def kinds() -> list[str]:
     columns = {
         "discrete": defaults.TABLE,
+        "list": defaults.LIST,
         "grid": defaults.GRID,
         "image": defaults.IMAGE,
         "Atari": defaults.ATARI,
+        "actions in parts": defaults.PARTS,
     }
     rows = [
         [f"`{name}`", *(shown(own[name]) if name in own else "" for own in columns.values())]

@@ -71,7 +71,7 @@ class RawNetwork(nn.Module):
             fields["indices"] = torch.where(inside, rows, len(self.network.table))
         frames = self.network.architecture.frame_stack
         inputs = {name: values.unflatten(0, (-1, frames)) for name, values in fields.items()}
-        values = self.head.values_of(self.network(inputs)) * self.head.unit
+        values = self.head.in_rewards(self.head.values_of(self.network(inputs)))
         return values if self.outputs is None else values[:, torch.from_numpy(self.outputs)].mean(2)
 
 

@@ -3,7 +3,9 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from toy_envs import train
 
+import dqn_cli
 from dqn_cli import engines
 from dqn_cli.agent.agent import Agent
 from dqn_cli.engines.architecture import Architecture
@@ -39,7 +41,7 @@ def trained(**chosen):
 
 
 def q_values(agent):
-    return np.array([agent.q.values(network, STATES) for network in NETWORKS]) * agent.q.head.unit
+    return agent.q.head.in_rewards(np.array([agent.q.values(net, STATES) for net in NETWORKS]))
 
 
 def refit(agent, factor):
@@ -55,7 +57,7 @@ def test_a_change_of_unit_keeps_the_q_values(chosen, factor):
     np.testing.assert_allclose(before[0], REWARDS, atol=0.5)  # it has learnt something
     refit(agent, factor)
     assert factor / 2 < agent.q.head.unit / unit < 2 * factor
-    assert agent.q.head.in_units(1)[0] == pytest.approx(1 / agent.q.head.unit)
+    assert agent.q.head.in_units(1, 0)[0] == pytest.approx(1 / agent.q.head.unit)
     np.testing.assert_allclose(q_values(agent), before, atol=1e-5)
 
 
@@ -73,3 +75,34 @@ def test_a_wider_support_keeps_the_q_values_to_within_half_an_atom(chosen, facto
     assert low <= -factor and factor <= high
     spacing = (high - low) / (len(agent.q.head.support) - 1)
     np.testing.assert_allclose(q_values(agent), before, atol=spacing / 2)
+
+
+class Salaried(gym.Env):
+    """Every step pays 1,000, and action 1 pays 1 more. Episodes are only ever truncated."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, 1000.0 + action, False, True, {}
+
+
+@pytest.mark.parametrize("chosen", [{}, {"engine": "torch"}, {"head": "quantile", "atoms": 3}])
+def test_a_large_wage_does_not_drown_a_small_difference(chosen):
+    policy = dqn_cli.load(train(Salaried, gamma=0.9, steps=4000, **chosen).checkpoint)
+    np.testing.assert_allclose(policy.q_values(0), [10_009, 10_010], atol=0.3)
+
+
+def test_the_offset_goes_when_an_episode_terminates_and_the_q_values_stay():
+    settings = Settings(engine="compiled", device="cpu", n_envs=1, buffer_size=120, gamma=0.5)
+    agent = Agent(engines.build(Architecture.of(SPACES, settings), settings), SPACES, settings)
+    for reward in [100, 100, 101] * 5:
+        agent.replay.add(seen := SPACES.observations.encode([0]), 0, reward, seen, False, False)
+    agent.learner.scaling.refresh(1)
+    before, offset = q_values(agent), agent.q.head.offset
+    agent.replay.add(seen, 0, 100, seen, True, False)
+    agent.learner.scaling.refresh(10)
+    assert (offset, agent.q.head.offset) == (200, 0)
+    np.testing.assert_allclose(q_values(agent), before, rtol=1e-5)

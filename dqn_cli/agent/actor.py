@@ -67,7 +67,7 @@ class Actor:
 
     def q_values(self, inputs: Observations) -> np.ndarray:
         """[rows, outputs], in the environment's reward units."""
-        return self._q.values(self._network, inputs, self._noise) * self._q.head.unit
+        return self._q.head.in_rewards(self._q.values(self._network, inputs, self._noise))
 
     def greedy(self, legal: Array | None = None) -> list[Choice]:
         """Each row's best legal action. Unless `legal` is given, the observations have the mask."""

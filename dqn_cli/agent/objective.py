@@ -39,4 +39,4 @@ class Objective:
 
     def mean_q(self) -> Array:
         """In reward units."""
-        return self._head.values_of(self._chosen).mean() * self._head.unit
+        return self._head.in_rewards(self._head.values_of(self._chosen).mean())

@@ -53,7 +53,12 @@ class Scaling:
             self.outputs_fitted = True
 
     def rewards(self) -> np.ndarray:
-        return self._replay.columns["reward"][: len(self._replay)]
+        columns, filled = self._replay.columns, len(self._replay)
+        return columns["reward"][:filled][columns["back"][:filled] > 0]
+
+    def terminates(self) -> bool:
+        columns, filled = self._replay.columns, len(self._replay)
+        return bool((columns["terminated"][:filled] & (columns["back"][:filled] > 0)).any())
 
     def returns(self) -> np.ndarray:
         """Discounted returns as they were seen. An unfinished one is taken to repeat for ever."""
@@ -89,6 +94,6 @@ class Scaling:
         rows = np.random.default_rng(self._replay.written).integers(len(self._replay), size=count)
         sample = engine.device.get(engine.device.take(numbers, engine.device.put(rows)))
         if sample.dtype != bool:
-            weights = engine.architecture.input_scaling(*standardisation(sample))
+            weights = engine.architecture.input_scaling(sample, standardisation)
             for network in NETWORKS:
                 engine.load(network, weights)

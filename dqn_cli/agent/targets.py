@@ -19,7 +19,7 @@ MUNCHAUSEN_ALPHA = 0.9
 def td_target(q: QFunction, batch: Batch, settings: Settings) -> Array:
     """y = r + γ max Q_target(s′, a′), and its variants, as [batch, atoms]."""
     head, xp, predict = q.head, q.head.xp, q.engine.predict
-    returns, later = head.in_units(batch.returns), batch.next_observations
+    returns, later = head.in_units(batch.returns, batch.discounts), batch.next_observations
     beliefs = head.beliefs(predict("target", later, noise=True))
     if settings.double:  # the online network chooses the next action (van Hasselt et al. 2016)
         values = head.values_of(predict("online", later, noise=True))

@@ -8,6 +8,7 @@ import numpy as np
 
 from dqn_cli.cli.output import is_terminal, number, say
 from dqn_cli.envs.actions import ActionLayout
+from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import Leaf
 from dqn_cli.training.reports import Progress
 
@@ -51,6 +52,16 @@ def _describe(leaf: Leaf) -> str:
     return f"{count} {'number' if leaf.kind == 'numbers' else 'discrete value'}{'s' * (count > 1)}"
 
 
+def _describe_observations(spaces: Spaces) -> str:
+    layout, parts, listed = spaces.observations, [], []
+    if items := spaces.items:
+        listed = [layout.of_kind("numbers")[place] for place, _ in items.axes]
+        parts.append("a list of {} items with {} numbers each".format(*items.columns(layout).shape))
+        parts[0] += ", one for each action" * items.are_actions
+    parts += [_describe(leaf) for leaf in layout.leaves if leaf not in listed]
+    return ", ".join(parts[:4]) + ", …" * (len(parts) > 4)
+
+
 def _describe_actions(actions: ActionLayout) -> str:
     parts = len(actions.sizes)
     if actions.in_parts:
@@ -76,8 +87,7 @@ class Lines:
 
     def _introduce(self, progress: Progress) -> None:
         s, spaces = progress.settings, progress.spaces
-        leaves = spaces.observations.leaves
-        seen = ", ".join(map(_describe, leaves[:4])) + ", …" * (len(leaves) > 4)
+        seen = _describe_observations(spaces)
         stacked = f", last {s.frame_stack} stacked" * (s.frame_stack > 1)
         masks = f", masked by {spaces.mask_from}" * bool(spaces.mask_from)
         workers = f" on {progress.workers} worker" * (progress.workers > 0)

@@ -1,11 +1,13 @@
 """The shape of a Q-network, and its named weights, which every engine reads and writes."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
+from dqn_cli.engines.kernels import ITEM_WIDTH
 from dqn_cli.envs.group import Spaces
 from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
@@ -14,6 +16,7 @@ from dqn_cli.usercode import Name
 Weights = dict[str, np.ndarray]
 
 MAX_WEIGHTS = 200_000_000
+SHORT_LIST = 10  # items; so few may match the number of actions by chance
 
 
 class OutputMap(NamedTuple):
@@ -22,6 +25,24 @@ class OutputMap(NamedTuple):
     mix: np.ndarray
     offset: np.ndarray
     noise: float = 1  # the factor for a noisy layer's noise
+
+
+class Items(NamedTuple):
+    """A list among the numbers, whose items go through shared layers (Zaheer et al. 2017).
+
+    One layer encodes each item. The mean and the maximum of those codes join the context in the
+    fully connected layers. If the items are the actions, those layers give the state's value and a
+    summary, from which and from its own code a second shared layer scores each item.
+    """
+
+    columns: np.ndarray  # [items, features] of the numbers
+    context: np.ndarray  # the columns that the fully connected layers read directly
+    are_actions: bool
+
+    @property
+    def place_scale(self) -> float:
+        """Each place in the list has a bias of its own, which counts less the more there are."""
+        return min(1.0, (SHORT_LIST / 2 / len(self.columns)) ** 2)
 
 
 class Architecture(msgspec.Struct, frozen=True):
@@ -36,6 +57,7 @@ class Architecture(msgspec.Struct, frozen=True):
     hidden: tuple[int, ...]
     actions: int  # outputs, each with its atoms
     parts: tuple[int, ...] = ()  # how many of them belong to each part, for actions in parts
+    items: Items | None = None
     atoms: int = 1
     layer_norm: bool = False
     dueling: bool = False
@@ -59,6 +81,7 @@ class Architecture(msgspec.Struct, frozen=True):
             hidden=settings.hidden,
             actions=spaces.actions.outputs,
             parts=tuple(spaces.actions.sizes) if spaces.actions.in_parts else (),
+            items=_items(spaces, depth),
             atoms=settings.atoms_per_action,
             layer_norm=settings.layer_norm,
             dueling=settings.dueling,
@@ -77,12 +100,27 @@ class Architecture(msgspec.Struct, frozen=True):
     @property
     def widths(self) -> tuple[int, ...]:
         """Each fully connected layer's outputs. A dueling head's last atoms are the value."""
-        return *self.hidden, (self.actions + self.dueling) * self.atoms
+        values = 1 if self.scores_items else self.actions + self.dueling
+        return *self.hidden, self.summary + values * self.atoms
+
+    @property
+    def scores_items(self) -> bool:
+        return bool(self.items and self.items.are_actions)
+
+    @property
+    def summary(self) -> int:
+        """How many of the last layer's outputs come first, and go to the items."""
+        return ITEM_WIDTH * self.scores_items
+
+    @property
+    def inputs(self) -> int:
+        """How many numbers enter the first layer, beside those from images."""
+        return len(self.items.context) + 2 * ITEM_WIDTH if self.items else self.numbers
 
     @property
     def size(self) -> int:
         """The number of weights, less those that read images."""
-        return sum(map(math.prod, self.shapes(self.numbers).values()))
+        return sum(map(math.prod, self.shapes(self.inputs).values()))
 
     @property
     def needs_torch(self) -> str | None:
@@ -107,16 +145,29 @@ class Architecture(msgspec.Struct, frozen=True):
             zip((features, *self.hidden), self.widths, strict=True)
         ):
             shapes |= {f"layers.{layer}.weight": (width, fan_in), f"layers.{layer}.bias": (width,)}
+        if self.items:
+            shapes["items.encode.weight"] = ITEM_WIDTH, self.items.columns.shape[1]
+            shapes["items.encode.bias"] = (ITEM_WIDTH,)
+            shapes["items.places"] = len(self.items.columns), ITEM_WIDTH
+        if self.scores_items:
+            shapes["items.score.weight"] = ITEM_WIDTH, ITEM_WIDTH
+            shapes["items.output"] = self.atoms, ITEM_WIDTH
         return shapes
 
     def is_output(self, name: str) -> bool:
         """Whether this weight feeds the outputs directly. With no hidden layer, the table does."""
-        return name.startswith(f"layers.{len(self.hidden)}.") or (
-            name == "table" and not self.hidden
-        )
+        last = f"layers.{len(self.hidden)}.", "items.output"
+        return name.startswith(last) or (name == "table" and not self.hidden)
 
-    def input_scaling(self, shift: np.ndarray, scale: np.ndarray) -> Weights:
-        """The weights by which each frame's numbers enter as (x − shift) × scale."""
+    def input_scaling(self, sample: np.ndarray, fit: Callable[[np.ndarray], Any]) -> Weights:
+        """The shift and the scale of the numbers, which `fit` finds for each column of a matrix.
+
+        `sample` holds single frames. The items of a list share theirs.
+        """
+        shift, scale = fit(sample)
+        if self.items:
+            columns = self.items.columns[:, : self.items.columns.shape[1] // self.frame_stack]
+            shift[columns], scale[columns] = fit(sample[:, columns].reshape(-1, columns.shape[1]))
         return {
             "shift": np.tile(shift, self.frame_stack),
             "scale": np.tile(scale, self.frame_stack),
@@ -126,11 +177,12 @@ class Architecture(msgspec.Struct, frozen=True):
         """The output weights of a network that gives what these do, after the change."""
 
         def mapped(name: str, values: np.ndarray) -> np.ndarray:
+            summary, values = np.split(values, [0 if name.startswith("items.") else self.summary])
             if is_noise(name) or not values.size:
-                return values * np.float32(change.noise)
+                return np.concatenate([summary, values * np.float32(change.noise)])
             moved = change.mix.T @ values.reshape(len(values) // self.atoms, self.atoms, -1)
             moved += change.offset[:, None] if name.endswith("bias") else 0
-            return moved.reshape(values.shape).astype(np.float32)
+            return np.concatenate([summary, moved.reshape(values.shape).astype(np.float32)])
 
         return {
             name: mapped(name, values.T).T if name == "table" else mapped(name, values)
@@ -143,11 +195,30 @@ class Architecture(msgspec.Struct, frozen=True):
         rng = np.random.default_rng(seed)
         fan_ins = features + min(self.table_rows, 1000), *self.hidden
         weights = {"shift": np.zeros(self.numbers, "f4"), "scale": np.ones(self.numbers, "f4")}
-        for name, shape in self.shapes(features).items():
-            if name not in weights:
+        shapes = self.shapes(features)
+        for name, shape in shapes.items():
+            if name == "items.places":  # all places start alike
+                weights[name] = np.zeros(shape, "f4")
+            elif name.startswith("items."):
+                fan_in = shapes[name.replace("bias", "weight")][1]
+                weights[name] = (2 * rng.random(shape, np.float32) - 1) / math.sqrt(fan_in)
+            elif name not in weights:
                 fan_in = fan_ins[0 if name == "table" else int(name.split(".")[1])]
                 weights[name] = (2 * rng.random(shape, np.float32) - 1) / math.sqrt(fan_in)
         return weights
+
+
+def _items(spaces: Spaces, frames: int) -> Items | None:
+    """With a frame stack, an item's features are those of all the frames."""
+    if not spaces.items:
+        return None
+    columns = spaces.items.columns(spaces.observations)
+    (size,) = spaces.observations.fields["numbers"].shape
+    columns = np.hstack([columns + frame * size for frame in range(frames)])
+    context = np.arange(frames * size)
+    if spaces.items.are_actions and len(columns) > SHORT_LIST:  # otherwise it may be no list at all
+        context = np.setdiff1d(context, columns)
+    return Items(columns, context, spaces.items.are_actions)
 
 
 def is_noise(name: str) -> bool:

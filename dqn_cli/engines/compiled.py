@@ -8,10 +8,10 @@ import numpy as np
 from dqn_cli.engines import kernels
 from dqn_cli.engines.architecture import Architecture, Weights
 from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Device, EngineState, Network
+from dqn_cli.engines.compiled_items import ITEM_WEIGHTS, ItemLayers
+from dqn_cli.engines.kernels import LINE, aligned_zeros
 from dqn_cli.envs.observations import Observations
 from dqn_cli.settings import Settings
-
-LINE = 16  # floats in a cache line
 
 
 class CompiledEngine:
@@ -23,24 +23,42 @@ class CompiledEngine:
         a = self.architecture = architecture
         self.device = Device()
         self._settings = settings
-        self._shapes = a.shapes(a.numbers)
+        self._shapes = a.shapes(a.inputs)
         self._offsets, plan, size = _lay_out(a)
-        self._flat = {part: _zeros(size) for part in (*NETWORKS, *MOMENTS)}
+        self._flat = {part: aligned_zeros(size) for part in (*NETWORKS, *MOMENTS)}
         self._updates = 0
         self._copied_at = dict.fromkeys(NETWORKS, 0)
         self._last_seen = np.zeros(a.table_rows, np.int64)  # the update that last moved each row
 
         rows = self._rows = max(settings.batch_size, 64)
-        self._numbers = _zeros(rows * a.numbers).reshape(rows, a.frame_stack, -1)
+        inputs = aligned_zeros(rows, a.inputs)
         self._indices = np.zeros((rows, a.lookups), np.int32)
         self._table_offsets = a.table_offsets
-        self._outputs = _zeros(rows * a.actions * a.atoms).reshape(rows, a.actions, a.atoms)
-        page = _whole_lines(rows * max(a.numbers, *a.widths)) + 5 * LINE  # spread over cache sets
-        memory, scratch = _zeros(3 * (len(a.widths) + 1) * page), _zeros(kernels.SCRATCH)
-        online, gradient = self._flat["online"], _zeros(size)
+        outputs = (
+            aligned_zeros(rows, a.widths[-1])
+            if a.scores_items
+            else aligned_zeros(rows, a.actions, a.atoms)
+        )
+        page = _whole_lines(rows * max(a.inputs, *a.widths)) + 5 * LINE  # spread over cache sets
+        memory, scratch = (
+            aligned_zeros(3 * (len(a.widths) + 1) * page),
+            aligned_zeros(kernels.SCRATCH),
+        )
+        online, gradient = self._flat["online"], aligned_zeros(size)
         spans = np.zeros(4 + 2 * self._indices.size, np.int64)
-        self._dueling_atoms = a.atoms if a.dueling else 0
-        self._options = a.lookups, a.layer_norm, a.clip_inputs, self._dueling_atoms
+        self._dueling_atoms = a.atoms if a.dueling and not a.scores_items else 0
+        self._options = a.lookups, a.layer_norm, a.clip_inputs and not a.items, self._dueling_atoms
+        spare = aligned_zeros(
+            2 * page
+        )  # `backward` leaves the first layer's gradient in its second half
+        self._items, numbers, self._outputs = None, inputs, outputs
+        if a.items:
+            flat = self._flat | {"gradient": gradient}
+            self._items = ItemLayers(a, a.items, self._offsets, flat, inputs, outputs, spare[page:])
+            numbers, self._outputs = self._items.numbers, self._items.outputs
+            for name in NETWORKS:  # the items' layers scale the numbers, so `mlp` must not
+                self._flat[name][a.inputs : 2 * a.inputs] = 1
+        self._numbers = numbers.reshape(rows, a.frame_stack, -1)
 
         self._forward, self._blend = {}, {}
         for name in NETWORKS:
@@ -48,9 +66,9 @@ class CompiledEngine:
                 "forward",
                 self._flat[name],
                 plan,
-                self._numbers,
+                inputs,
                 self._indices,
-                self._outputs,
+                outputs,
                 memory,
                 scratch,
             )
@@ -62,17 +80,17 @@ class CompiledEngine:
             online,
             plan,
             self._indices,
-            self._outputs,
+            outputs,
             gradient,
             memory,
-            _zeros(2 * page),
+            spare,
             scratch,
         )
         moments = [self._flat[part] for part in MOMENTS]
         self._adam = kernels.bind(
             "adam_step", online, gradient, *moments, plan, self._indices, spans, self._last_seen
         )
-        weights = a.initial_weights(a.numbers, settings.seed)
+        weights = a.initial_weights(a.inputs, settings.seed)
         for name in NETWORKS:
             self._write(name, weights)
 
@@ -94,7 +112,11 @@ class CompiledEngine:
             self._numbers[:rows] = numbers if numbers.ndim == 3 else numbers[:, None]
         if indices is not None:
             np.add(indices.reshape(rows, -1), self._table_offsets, out=self._indices[:rows])
+        if items := self._items:
+            items.encode(network, rows)
         self._forward[network](rows, *self._options)
+        if items:
+            items.score(network, rows)
         return self._outputs[:rows].copy()
 
     def forward(self, inputs: Observations) -> np.ndarray:
@@ -103,7 +125,11 @@ class CompiledEngine:
     def backward(self, output_gradient: np.ndarray) -> None:
         a, rows = self.architecture, len(output_gradient)
         self._outputs[:rows] = output_gradient
+        if items := self._items:
+            items.score_backward(rows)
         self._backward(rows, a.lookups, a.layer_norm, self._dueling_atoms)
+        if items:
+            items.encode_backward(rows)
         self._updates += 1
         correction = math.sqrt(1 - 0.999**self._updates)
         step_size = self._settings.learning_rate * correction / (1 - 0.9**self._updates)
@@ -141,7 +167,7 @@ class CompiledEngine:
 
 def _lay_out(architecture: Architecture) -> tuple[dict[str, int], np.ndarray, int]:
     """Where each weight starts in the flat vector, the kernels' plan, and the vector's size."""
-    fan_in = architecture.numbers
+    fan_in = architecture.inputs
     offsets, plan, size = {"shift": 0, "scale": fan_in}, [], _whole_lines(2 * fan_in)
     for layer, width in enumerate(architecture.widths):
         table_rows = architecture.table_rows if layer == 0 else 0
@@ -150,14 +176,12 @@ def _lay_out(architecture: Architecture) -> tuple[dict[str, int], np.ndarray, in
         offsets |= {f"layers.{layer}.weight": size, f"layers.{layer}.bias": bias_at}
         plan += [fan_in, width, size, bias_at]
         fan_in, size = width, _whole_lines(bias_at + width)
+    if architecture.items:
+        for name, shape in architecture.shapes(architecture.inputs).items():
+            if name in ITEM_WEIGHTS:
+                offsets[name], size = size, _whole_lines(size + math.prod(shape))
     return offsets, np.array(plan, np.int64), size
 
 
 def _whole_lines(floats: int) -> int:
     return -(-floats // LINE) * LINE
-
-
-def _zeros(size: int) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
-    memory = np.zeros(size + LINE, np.float32)
-    return memory[-memory.ctypes.data // 4 % LINE :][:size]

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dqn_cli import usercode
-from dqn_cli.engines.architecture import Architecture
+from dqn_cli.engines.architecture import Architecture, Items
+from dqn_cli.engines.kernels import ITEM_WIDTH
 from dqn_cli.envs.observations import Observations
 from dqn_cli.errors import InputError
 from dqn_cli.usercode import Name
@@ -55,6 +56,36 @@ def convolutions(shape: tuple[int, ...]) -> nn.Module:
     return nn.Sequential(*layers)
 
 
+class ItemLayers(nn.Module):
+    """The layers that the items of a list share. See `architecture.Items`."""
+
+    columns: Tensor
+    context: Tensor
+
+    def __init__(self, items: Items, atoms: int) -> None:
+        super().__init__()
+        count, features = items.columns.shape
+        self.place_scale = items.place_scale
+        self.encode = nn.Linear(features, ITEM_WIDTH)
+        self.places = nn.Parameter(torch.zeros(count, ITEM_WIDTH))
+        if items.are_actions:
+            self.score = nn.Linear(ITEM_WIDTH, ITEM_WIDTH, bias=False)
+            self.output = nn.Parameter(torch.zeros(atoms, ITEM_WIDTH))
+        for name, columns in ("columns", items.columns), ("context", items.context):
+            self.register_buffer(name, torch.from_numpy(columns), persistent=False)
+
+    def codes(self, numbers: Tensor) -> Tensor:
+        return (self.encode(numbers[:, self.columns]) + self.place_scale * self.places).relu()
+
+    def pooled(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        return torch.cat([numbers[:, self.context], codes.mean(1), codes.amax(1)], dim=1)
+
+    def scores(self, codes: Tensor, summary_and_value: Tensor) -> Tensor:
+        summary, value = summary_and_value[:, None].tensor_split([ITEM_WIDTH], dim=2)
+        advantages = (self.score(codes) + summary).relu() @ self.output.T
+        return value + advantages - advantages.mean(1, keepdim=True)
+
+
 class QNetwork(nn.Module):
     shift: Tensor
     scale: Tensor
@@ -72,7 +103,8 @@ class QNetwork(nn.Module):
                 )
             shapes = {"numbers": (a.numbers,)}
         self.encoders = nn.ModuleDict()
-        features = 0 if "numbers" in shapes else a.numbers
+        self.items = a.items and ItemLayers(a.items, a.atoms)
+        features = 0 if "numbers" in shapes else a.inputs
         for name, shape in shapes.items():
             self.encoders[name], size = _encoder(a.factory, shape)
             features += size
@@ -102,23 +134,35 @@ class QNetwork(nn.Module):
         if a.lookups and looked_up is None:
             looked_up = self.table[self.table_rows(inputs)]
         first, *others = self.layers
+        numbers = self._scaled(inputs["numbers"]) if a.numbers else None
+        if self.items and numbers is not None:
+            codes = self.items.codes(numbers)
+            numbers = self.items.pooled(numbers, codes)
         if bfloat16:
             with torch.autocast("cpu"):
-                x = first.forward(self._features(inputs, torch.bfloat16), noise).float()
+                x = first.forward(self._features(inputs, numbers, torch.bfloat16), noise).float()
         else:
-            x = first.forward(self._features(inputs, torch.float32), noise)
+            x = first.forward(self._features(inputs, numbers, torch.float32), noise)
         if looked_up is not None:
             x = x + looked_up.sum(1)
         for layer in others:
             x = functional.layer_norm(x, x.shape[1:]) if a.layer_norm else x
             x = layer.forward(x.relu(), noise)
+        if self.items and a.scores_items:
+            return self.items.scores(codes, x)
         x = x.view(-1, a.actions + a.dueling, a.atoms)
         if a.dueling:
             advantages, value = x[:, :-1], x[:, -1:]
             return value + advantages - advantages.mean(1, keepdim=True)
         return x
 
-    def _features(self, inputs: Observations, pixel_type: torch.dtype) -> Tensor:
+    def _scaled(self, numbers: Tensor) -> Tensor:
+        x = (numbers.flatten(1).float() - self.shift) * self.scale
+        return x.clamp(-INPUT_LIMIT, INPUT_LIMIT) if self.architecture.clip_inputs else x
+
+    def _features(
+        self, inputs: Observations, numbers: Tensor | None, pixel_type: torch.dtype
+    ) -> Tensor:
         a, parts = self.architecture, []
         for name, (channels, height, width) in a.images.items():
             stack = inputs[name].reshape(
@@ -132,12 +176,9 @@ class QNetwork(nn.Module):
             parts.append(
                 self.encoders[name](pixels.contiguous() if a.factory else pixels).flatten(1)
             )
-        if a.numbers:
-            x = (inputs["numbers"].flatten(1).float() - self.shift) * self.scale
-            x = x.clamp(-INPUT_LIMIT, INPUT_LIMIT) if a.clip_inputs else x
-            parts.append(
-                self.encoders["numbers"](x).flatten(1) if "numbers" in self.encoders else x
-            )
+        if numbers is not None:
+            own = "numbers" in self.encoders
+            parts.append(self.encoders["numbers"](numbers).flatten(1) if own else numbers)
         if not parts:
             return inputs["indices"].flatten(1)[:, :0].float()
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)

@@ -128,7 +128,7 @@ class ActionLayout(Form, frozen=True, kw_only=True, dict=True):
         return mask is not None and sum(self.sizes) != self._flags(mask).size == self.count
 
     def legal(self, mask: Any) -> np.ndarray:
-        """One flag for each output, from a mask over the combinations or over each part's values."""
+        """A flag for each output, from a mask over the combinations or over each part's values."""
         if mask is None:
             return np.ones(self.outputs, bool)
         flags, sizes = self._flags(mask), self.sizes

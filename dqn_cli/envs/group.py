@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from dqn_cli.envs.actions import ActionLayout, Choice
+from dqn_cli.envs.lists import ItemList
 from dqn_cli.envs.observations import Field, ObservationLayout, Observations
 from dqn_cli.errors import USER_FAULTS, BadStep, InputError, interruptible
 from dqn_cli.usercode import blame
@@ -27,6 +28,7 @@ class Spaces(msgspec.Struct, frozen=True):
     observations: ObservationLayout
     actions: ActionLayout
     mask_from: Literal["info", "observation", "method"] | None = None
+    items: ItemList | None = None
 
     @property
     def fields(self) -> dict[str, Field]:

@@ -91,8 +91,14 @@ class ObservationLayout(msgspec.Struct, frozen=True, dict=True):
     leaves: tuple[Leaf, ...]
 
     @classmethod
-    def of(cls, space: Space, network: str = "auto") -> "ObservationLayout":
-        leaves = tuple(_leaves(space, (), network))
+    def of(
+        cls,
+        space: Space,
+        network: str = "auto",
+        is_list: Callable[[spaces.Box], bool] = lambda box: False,
+    ) -> "ObservationLayout":
+        """A Box for which `is_list` holds is no picture, however it looks."""
+        leaves = tuple(_leaves(space, (), network, is_list))
         if not leaves:
             raise InputError(f"{space} holds nothing that a network can read. Use numbers.")
         return cls(leaves)
@@ -179,14 +185,16 @@ def _culprit(leaves: list[Leaf], wrong: np.ndarray) -> str:
     return f"{leaf.name}[{column}]" if len(leaf.shape) == 1 else leaf.name
 
 
-def _leaves(space: Space, path: tuple[str | int, ...], network: str) -> Iterator[Leaf]:
+def _leaves(
+    space: Space, path: tuple[str | int, ...], network: str, is_list: Callable[[spaces.Box], bool]
+) -> Iterator[Leaf]:
     match space:
         case spaces.Dict():
             for key in sorted(space.keys(), key=str):
-                yield from _leaves(space[key], (*path, key), network)
+                yield from _leaves(space[key], (*path, key), network, is_list)
         case spaces.Tuple():
             for position, part in enumerate(space):
-                yield from _leaves(part, (*path, position), network)
+                yield from _leaves(part, (*path, position), network, is_list)
         case spaces.Discrete():
             yield Leaf(path, "indices", (), "int64", (int(space.start),), (int(space.n),))
         case spaces.MultiDiscrete():
@@ -198,16 +206,18 @@ def _leaves(space: Space, path: tuple[str | int, ...], network: str) -> Iterator
         case spaces.Box() if 0 in space.shape:
             pass
         case spaces.Box():
-            yield _box(space, path, network)
+            yield _box(space, path, network, is_list(space))
         case _:
             name = Leaf(path, "numbers", (), "bool").name
             log.warning("Leaving out %s: a network cannot read %s.", name, type(space).__name__)
 
 
-def _box(space: spaces.Box, path: tuple[str | int, ...], network: str) -> Leaf:
+def _box(
+    space: spaces.Box, path: tuple[str | int, ...], network: str, is_list: bool = False
+) -> Leaf:
     shape = tuple(map(int, space.shape))
     dtype: Any = str(space.dtype) if space.dtype in (bool, np.uint8) else "float32"
-    if len(shape) < 2:
+    if len(shape) < 2 or is_list:
         return Leaf(path, "numbers", shape, dtype)
     # Height and width are the neighbouring axes that make a square, or else the largest area.
     axis = max(

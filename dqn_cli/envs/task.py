@@ -9,6 +9,7 @@ import numpy as np
 from dqn_cli.envs import atari
 from dqn_cli.envs.actions import ActionLayout
 from dqn_cli.envs.group import EnvGroup, LocalGroup, Spaces, close_env
+from dqn_cli.envs.lists import find_list, looks_like_a_list
 from dqn_cli.envs.observations import ObservationLayout
 from dqn_cli.envs.probe import probe
 from dqn_cli.envs.source import EnvLike, Source, wrappers_of
@@ -126,11 +127,9 @@ class Task:
 
     def _examine(self, settings: Settings) -> None:
         self._unused.append(env := self.source.make())
-        observations = ObservationLayout.of(env.observation_space, settings.network)
-        reading = settings.read_actions if settings.can_learn_parts else "joint"
-        actions = ActionLayout.of(env.action_space, settings.discretize, reading)
+        of_actions = settings.read_actions if settings.can_learn_parts else "joint"
         self.spaces, seconds, cpu_seconds = probe(
-            env, Spaces(observations, actions), reading == "auto"
+            env, _read(env, settings, of_actions), of_actions == "auto"
         )
         self.step_limit = self.source.max_episode_steps
         if not self.step_limit and env.has_wrapper_attr("_max_episode_steps"):
@@ -144,3 +143,15 @@ class Task:
             self._workers = max(cores(), WAITING_WORKERS)
         elif self._slow and cores() > 1:
             self._workers = cores()
+
+
+def _read(env: gym.Env, settings: Settings, of_actions: str) -> Spaces:
+    actions = ActionLayout.of(env.action_space, settings.discretize, of_actions)
+    # A network that the user has chosen reads the observation in its own way.
+    reading = settings.read_observations if settings.network == "auto" else "plain"
+    observations = ObservationLayout.of(
+        env.observation_space,
+        settings.network,
+        lambda box: looks_like_a_list(box, actions, reading),
+    )
+    return Spaces(observations, actions, items=find_list(observations, actions, reading))

@@ -37,9 +37,13 @@ IMAGE = {
 ATARI = {"frame_stack": 4, "clip_rewards": True, "life_loss_ends": True}
 
 
-Kind = Literal["numbers", "table", "grid", "image", "atari"]
+LIST = {"n_steps": 15}
+PARTS = {"n_steps": 2, "exploration_top_eps": 0.1, "average_steps": 4000}
+
+Kind = Literal["numbers", "list", "table", "grid", "image", "atari"]
 BY_KIND: dict[Kind, dict[str, Any]] = {
     "numbers": {},
+    "list": LIST,
     "table": TABLE,
     "grid": GRID,
     "image": IMAGE,
@@ -47,10 +51,11 @@ BY_KIND: dict[Kind, dict[str, Any]] = {
 }
 
 
-def for_task(kind: Kind, table_rows: int, most_slots: int) -> dict[str, Any]:
+def for_task(kind: Kind, in_parts: bool, table_rows: int, most_slots: int) -> dict[str, Any]:
     """`table_rows` counts the values of discrete observations, and `most_slots` fit the replay."""
-    usual = Settings(**BY_KIND[kind])
-    return BY_KIND[kind] | {
+    own = BY_KIND[kind] | (PARTS if in_parts else {})
+    usual = Settings(**own)
+    return own | {
         "average_steps": max(usual.average_steps, table_rows // 4),  # each pass reads every row
         "buffer_size": min(usual.buffer_size, most_slots),
     }

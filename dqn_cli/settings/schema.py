@@ -55,6 +55,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "How many of the latest observations the network sees.")] = 1
     discretize: Annotated[Annotated[int, Meta(ge=2, le=4096)] | None, about(ENV,
         "Turn each continuous action into this many values, bounds included.")] = None
+    read_observations: Annotated[Literal["auto", "list", "plain"], about(ENV,
+        "list: a matrix holds like items, a row each, which share their weights. plain: every "
+        "number has its own. auto: by the shapes.")] = "auto"
     read_actions: Annotated[Literal["auto", "joint", "parts"], about(ENV,
         "Learn an action of several parts jointly, or a part at a time. auto: in parts above "
         "100 combinations.")] = "auto"
@@ -90,6 +93,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "Standardise numeric observations, from the replay.")] = True
     scale_values: Annotated[bool, about(NETWORK,
         "Predict values in units of a typical reward, from the replay.")] = True
+    center_values: Annotated[bool, about(NETWORK,
+        "Where no episode terminates, take the median reward off before learning.")] = True
     average_steps: Annotated[Count, about(NETWORK,
         "Evaluate and save a moving average of the weights over about this many steps, or "
         "fewer early on. 0: the weights themselves.")] = 400
@@ -203,6 +208,9 @@ def refuse_contradictions(settings: Settings) -> None:
         "read_actions parts works with neither head categorical nor munchausen. Drop one.": (
             s.read_actions == "parts" and not s.can_learn_parts
         ),
+        "read_observations list needs network auto. Drop one.": (
+            s.read_observations == "list" and s.network != "auto"
+        ),
         "until_return needs evaluations, but eval_every is 0. Drop one.": (
             s.until_return is not None and s.eval_every == 0
         ),
@@ -217,4 +225,4 @@ def refuse_contradictions(settings: Settings) -> None:
 
 
 # What came after format 1, as it is for a run, a checkpoint or a config.yaml of that format.
-AS_IN_FORMAT_1 = {"read_actions": "joint"}
+AS_IN_FORMAT_1 = {"read_observations": "plain", "read_actions": "joint", "center_values": False}

@@ -21,11 +21,12 @@ class About(msgspec.Struct, frozen=True):
     steps: int
     unit: Annotated[float, msgspec.Meta(gt=0)]  # the reward that an output of 1 stands for
     support: tuple[float, float] | None  # the outer atoms of a categorical head
+    offset: float = 0  # the value that an output of 0 stands for
     trial: dict[str, Any] | None = None  # the validation episodes that made it its run's best
 
     @property
     def head(self) -> HeadState:
-        return HeadState(self.unit, self.support)
+        return HeadState(self.unit, self.support, self.offset)
 
 
 class Checkpoint(NamedTuple):

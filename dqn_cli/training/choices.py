@@ -113,12 +113,16 @@ def _defaults(task: Task) -> dict[str, Any]:
     kind: defaults.Kind = "numbers" if layout.of_kind("numbers") else "table"
     if layout.of_kind("image"):
         kind = "atari" if task.atari else "image"
+    elif task.spaces.items and task.spaces.items.are_actions:
+        kind = "list"
     elif any(leaf.height_axis is not None for leaf in layout.leaves):
         kind = "grid"
     slots = defaults.REPLAY_BYTES // slot_bytes(fields, len(task.spaces.actions.spans))
     if sys.platform == "darwin":  # on any device, since a resumed run may move to MPS
         slots = min(slots, slots_on_mps(fields))
-    return defaults.for_task(kind, int(layout.categories.sizes.sum()), slots)
+    return defaults.for_task(
+        kind, task.spaces.actions.in_parts, int(layout.categories.sizes.sum()), slots
+    )
 
 
 def warn_if_too_short(settings: Settings, steps_done: int) -> None:

@@ -15,7 +15,12 @@ from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
 
-BODY = ("hidden", "layer_norm", "frame_stack")  # without these, the weights mean nothing
+BODY = (
+    "hidden",
+    "layer_norm",
+    "frame_stack",
+    "read_observations",
+)  # without these, the weights mean nothing
 HEAD = ("head", "atoms", "dueling", "noisy", "read_actions")  # a preset decides these
 
 

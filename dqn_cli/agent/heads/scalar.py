@@ -15,6 +15,7 @@ from dqn_cli.envs.observations import Array
 from dqn_cli.settings import Settings
 
 REWARDS_PER_UNIT, UNITS_PER_RETURN = 3, 5
+ROUNDING = 1e-5  # the share of a return that float32 may have got wrong
 UNIT_TOLERANCE = 4  # the factor by which a unit may be off before it changes
 
 
@@ -23,6 +24,7 @@ class Experience(Protocol):
 
     def rewards(self) -> np.ndarray: ...
     def returns(self) -> np.ndarray: ...
+    def terminates(self) -> bool: ...
     def outputs(self) -> np.ndarray: ...
 
 
@@ -31,6 +33,7 @@ class HeadState(NamedTuple):
 
     unit: float  # the reward that an output of 1 stands for
     support: tuple[float, float] | None = None  # the outer atoms of a categorical head
+    offset: float = 0  # the value that an output of 0 stands for
 
 
 class Head:
@@ -42,8 +45,8 @@ class Head:
     def __init__(self, settings: Settings, device: Device) -> None:
         self.xp: Any = device.xp
         self._settings, self._device = settings, device
-        self.unit = 1.0
-        self._per_unit = device.put(np.ones(1, np.float32))  # an array, which a CUDA graph can see
+        self.unit, self.offset = 1.0, 0.0
+        self._scale = device.put(np.float32([1, 0]))  # 1 / unit and the offset, for a CUDA graph
 
     def beliefs(self, outputs: Array) -> Array:
         """Outputs in the form in which those of several actions can be averaged."""
@@ -71,31 +74,44 @@ class Head:
         """The Q-values that a network's outputs stand for, in units."""
         return self.values(self.beliefs(outputs))
 
-    def in_units(self, rewards: Array) -> Array:
-        return rewards * self._per_unit
+    def in_rewards(self, values: Array) -> Array:
+        return values * self.unit + self.offset
+
+    def in_units(self, returns: Array, discounts: Array) -> Array:
+        """A window's return, less the part of the offset that its next value does not bring."""
+        return (returns - (1 - discounts) * self._scale[1:]) * self._scale[:1]
 
     def fit_scale(self, experience: Experience, first: bool) -> OutputMap | None:
-        """Choose the unit. Returns the change that keeps what was learnt, as in PopArt."""
-        if not self._settings.scale_values:
+        """Choose the unit and the offset. Returns what keeps the Q-values, as in PopArt."""
+        s, before = self._settings, self.state()
+        if not s.scale_values:
             return None
-        unit = value_unit(experience.rewards(), experience.returns())
-        ratio = self.unit / unit
-        if not first and 1 / UNIT_TOLERANCE < ratio < UNIT_TOLERANCE:
-            return None
-        self.restore(HeadState(unit))
-        same_atoms = np.eye(self._settings.atoms_per_action)
-        change = OutputMap(same_atoms * np.float32(ratio), np.zeros(len(same_atoms)), noise=ratio)
-        return None if first else change
+        rewards, wage = experience.rewards(), 0.0
+        if s.center_values and s.gamma < 1 and not experience.terminates():
+            # What every step pays whatever we do, for ever, says nothing about the actions.
+            wage = float(np.median(rewards)) if np.ptp(rewards) else 0.0
+        offset = wage and wage / (1 - s.gamma)
+        gains = experience.returns() - offset
+        gains[abs(gains) < ROUNDING * abs(offset)] = 0
+        unit = value_unit(rewards - wage, gains)
+        if not first and 1 / UNIT_TOLERANCE < before.unit / unit < UNIT_TOLERANCE:
+            if offset == before.offset:
+                return None
+            unit = before.unit
+        self.restore(HeadState(unit, offset=offset))
+        ratio, ones = before.unit / unit, np.ones(s.atoms_per_action)
+        moved = ones * (before.offset - offset) / unit
+        return None if first else OutputMap(np.diag(ones) * np.float32(ratio), moved, noise=ratio)
 
     def metrics(self) -> dict[str, float]:
         return {}
 
     def state(self) -> HeadState:
-        return HeadState(self.unit)
+        return HeadState(self.unit, offset=self.offset)
 
     def restore(self, state: HeadState) -> None:
-        self.unit = state.unit
-        self._per_unit[:] = 1 / state.unit
+        self.unit, self.offset = state.unit, state.offset
+        self._scale[:] = self._device.put(np.float32([1 / state.unit, state.offset]))
 
 
 class Huber(Head):

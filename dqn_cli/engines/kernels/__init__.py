@@ -9,6 +9,7 @@ import ctypes
 import functools
 import hashlib
 import logging
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from dqn_cli.files import cache_folder, write_atomically
 
 log = logging.getLogger(__name__)
 
+LINE = 16  # floats in a cache line
+ITEM_WIDTH = 32  # of the layers that the items of a list share
 SCRATCH = 128 * 64  # floats of working memory that a matrix product needs
 
 
@@ -35,9 +38,9 @@ class Entry(msgspec.Struct):
     scalar_dtypes: list[str]
 
 
-def bind(kernel: str, *arrays: np.ndarray) -> Callable[..., int]:
+def bind(kernel: str, *arrays: np.ndarray, group: str = "common") -> Callable[..., int]:
     """Fix a kernel's arrays, which it sees flat, and return a function of its scalars."""
-    function, dtypes = library()[kernel]
+    function, dtypes = library(group)[kernel]
     for array, dtype in zip(arrays, dtypes, strict=True):
         if array.dtype != dtype or not array.flags.c_contiguous:
             raise TypeError(f"{kernel} needs a contiguous {dtype} array")
@@ -45,6 +48,13 @@ def bind(kernel: str, *arrays: np.ndarray) -> Callable[..., int]:
     table: Any = (ctypes.c_int64 * len(cells))(*cells)
     table.arrays = arrays  # keeps their memory alive
     return functools.partial(function, table)
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """Floats that start on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape)
+    memory = np.zeros(size + LINE, np.float32)
+    return memory[-memory.ctypes.data // 4 % LINE :][:size].reshape(shape)
 
 
 def target_machine() -> llvm.TargetMachine:
@@ -64,10 +74,10 @@ def cpu_features() -> llvm.FeatureMap:
 
 
 @functools.cache
-def library() -> dict[str, tuple[Any, list[np.dtype]]]:
-    """Every kernel, with the types of its arrays. The first call on a machine compiles them."""
+def library(group: str) -> dict[str, tuple[Any, list[np.dtype]]]:
+    """A group's kernels, with their arrays' types. The first call on a machine compiles them."""
     loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
-    entries = _entries()
+    entries = _entries(group)
     for entry in entries.values():
         loader.add_object_file(llvm.ObjectFileRef.from_data(entry.machine_code))
     loader.finalize_object()
@@ -85,9 +95,9 @@ def _sealed(content: bytes) -> bytes:
     return content + hashlib.sha256(content).digest()
 
 
-def _entries() -> dict[str, Entry]:
+def _entries(group: str) -> dict[str, Entry]:
     processor = f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()} {cpu_features().flatten()}"
-    key = hashlib.sha256(f"{llvmlite.__version__} {processor}".encode())
+    key = hashlib.sha256(f"{llvmlite.__version__} {processor} {group}".encode())
     for source in sorted(Path(__file__).parent.glob("*.py")):
         key.update(source.read_bytes())
     path = cache_folder() / f"kernels-{key.hexdigest()[:24]}.bin"
@@ -97,7 +107,7 @@ def _entries() -> dict[str, Entry]:
             return msgspec.msgpack.decode(stored[:-32], type=dict[str, Entry])
 
     log.info("Compiling the kernels for this processor. This happens once.")
-    entries = compile_apart()
+    entries = compile_apart(group)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, _sealed(msgspec.msgpack.encode(entries)))

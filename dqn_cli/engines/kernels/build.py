@@ -8,22 +8,30 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 
-from dqn_cli.engines.kernels import Entry, adam, mlp, ring, sum_tree, target_machine
+from dqn_cli.engines.kernels import Entry, adam, items, mlp, ring, sum_tree, target_machine
 from dqn_cli.engines.kernels.language import OPTIONS, array_at
 
-KERNELS = [
-    mlp.forward,
-    mlp.backward,
-    adam.adam_step,
-    adam.blend,
-    ring.draw_windows,
-    sum_tree.set_leaves,
-    sum_tree.find_leaves,
-]
+GROUPS = {  # a task compiles only the groups that it needs
+    "common": [
+        mlp.forward,
+        mlp.backward,
+        adam.adam_step,
+        adam.blend,
+        ring.draw_windows,
+        sum_tree.set_leaves,
+        sum_tree.find_leaves,
+    ],
+    "items": [
+        items.encode_items,
+        items.score_items,
+        items.score_items_backward,
+        items.encode_items_backward,
+    ],
+}
 
 
-def compile_kernels() -> dict[str, Entry]:
-    return {kernel.__name__: _compile(kernel) for kernel in KERNELS}
+def compile_kernels(group: str) -> dict[str, Entry]:
+    return {kernel.__name__: _compile(kernel) for kernel in GROUPS[group]}
 
 
 def _compile(kernel: Any) -> Entry:

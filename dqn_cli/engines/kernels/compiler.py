@@ -14,10 +14,11 @@ from dqn_cli.errors import RunError
 from dqn_cli.processes import Channel, Worker
 
 
-def compile_apart() -> Any:
+def compile_apart(group: str) -> Any:
     """What `build.compile_kernels` returns."""
     worker = Worker(_serve)
     try:
+        worker.send(group)
         answer = worker.receive()
     except EOFError:
         answer = f"the compiler died with exit code {worker.process.wait()}"
@@ -38,7 +39,7 @@ def _serve(parent: Channel) -> None:
     try:
         from dqn_cli.engines.kernels.build import compile_kernels
 
-        parent.send(compile_kernels())
+        parent.send(compile_kernels(parent.receive()))
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]  # numba's messages run to pages
         parent.send(f"{type(error).__name__}: {first_line}")

@@ -86,7 +86,8 @@ def _panel(width: int, tile_rows: int) -> Any:
     return panel
 
 
-_wide, _narrow, _slim, _single = _panel(WIDE, 4), _panel(16, 4), _panel(4, 8), _panel(1, 8)
+_wide, _half, _narrow = _panel(WIDE, 4), _panel(WIDE // 2, 8), _panel(16, 4)
+_slim, _single = _panel(4, 8), _panel(1, 8)
 
 
 @compiled
@@ -103,6 +104,7 @@ def add_product(
         while j < columns:
             left = columns - j
             width = WIDE if left >= WIDE else 16 if left >= 16 else 4 if left >= 4 else 1
+            width = WIDE // 2 if width < WIDE // 2 <= left else width
             source, b_row = numba.int64(b.ctypes.data) + 4 * (k * columns + j), 4 * columns
             if flip_b or (rows > 16 and columns > WIDE):
                 _pack(matrix(scratch, 0, depth, width), b, k, j, flip_b)
@@ -114,6 +116,8 @@ def add_product(
             )  # fmt: skip
             if width == WIDE:
                 _wide(*arguments)
+            elif width == WIDE // 2:
+                _half(*arguments)
             elif width == 16:
                 _narrow(*arguments)
             elif width == 4:

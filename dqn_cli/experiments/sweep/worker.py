@@ -61,7 +61,7 @@ class _Forward(logging.Handler):
 def _load_kernels() -> None:
     """One worker of a machine compiles them, and the others wait for it."""
     with contextlib.suppress(OSError, RunError), filelock.FileLock(cache_folder() / "kernels.lock"):
-        kernels.library()
+        kernels.library("common")
 
 
 def _listen(parent: Channel, inbox: queue.SimpleQueue) -> None:

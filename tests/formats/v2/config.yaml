@@ -9,6 +9,8 @@ eval_env_args: {}
 max_episode_steps: null
 frame_stack: 1
 discretize: null
+read_observations: "auto"
+read_actions: "auto"
 n_envs: 2
 one_instance: false
 clip_rewards: false
@@ -24,6 +26,7 @@ v_min: null
 v_max: null
 normalize_observations: true
 scale_values: true
+center_values: true
 average_steps: 400
 init_from: null
 learning_rate: 0.001

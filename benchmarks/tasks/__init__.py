@@ -1,0 +1,1 @@
+"""Home-made environments, each with the rule that its owner would write."""
