@@ -259,3 +259,13 @@ def test_a_signal_saves_the_runs_and_leaves_no_process(number):
     assert result.failed == 0 and read_summary(stopped)["result"]["steps"] == 3000
     assert (stopped / "metrics.csv").read_text().splitlines()[1] == first_row  # with its seconds
     assert_same_weights(stopped, dqn_cli.train(env, workers=0, **settings).run_dir)
+
+
+def test_a_sweep_of_format_1_goes_on_without_what_came_later():
+    sweep("CartPole-v1", seeds=1, steps=16, run_dir="s")
+    plan = json.loads(Path("s/sweep.json").read_text())
+    del plan["version"]
+    Path("s/sweep.json").write_text(json.dumps(plan))
+    sweep("CartPole-v1", seeds=2, steps=16, run_dir="s")
+    readings = [dqn_cli.load(f"s/seed-{seed}").settings.read_actions for seed in range(2)]
+    assert readings == ["auto", "joint"]

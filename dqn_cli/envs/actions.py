@@ -116,7 +116,7 @@ class ActionLayout(Form, frozen=True, kw_only=True, dict=True):
         firsts = [span.start + int(legal[span.start : span.stop].argmax()) for span in self.spans]
         return firsts if self.in_parts else firsts[0]
 
-    def is_possible(self, legal: np.ndarray) -> np.ndarray:
+    def is_possible(self, legal: np.ndarray) -> Any:
         """For masks along the last axis, whether they allow any action."""
         if not self.in_parts:
             return legal.any(axis=-1)

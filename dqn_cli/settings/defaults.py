@@ -38,7 +38,7 @@ ATARI = {"frame_stack": 4, "clip_rewards": True, "life_loss_ends": True}
 
 
 LIST = {"n_steps": 15}
-PARTS = {"n_steps": 2, "exploration_top_eps": 0.1, "average_steps": 4000}
+PARTS: dict[str, Any] = {"n_steps": 2, "exploration_top_eps": 0.1, "average_steps": 4000}
 
 Kind = Literal["numbers", "list", "table", "grid", "image", "atari"]
 BY_KIND: dict[Kind, dict[str, Any]] = {

@@ -78,19 +78,20 @@ def read_file(path: Path) -> dict[str, Any]:
         values = parse_yaml(content)
         if not isinstance(values, dict | None):
             raise InputError("expected lines such as 'batch_size: 64'.")
-        values = checked(values or {})
-        return AS_IN_FORMAT_1 | values if _is_from_format_1(values) else values
+        return with_later_settings(checked(values or {}))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _is_from_format_1(values: Mapping[str, Any]) -> bool:
-    """A run's config.yaml has every setting that there was when it was written."""
+def with_later_settings(values: dict[str, Any]) -> dict[str, Any]:
+    """A run's config.yaml of format 1 has every setting of its time. The later ones stay off."""
+    of_format_1 = FIELDS.keys() - {"time_limit", *AS_IN_FORMAT_1}
     return (
-        values.keys() >= FIELDS.keys() - {"time_limit", *AS_IN_FORMAT_1}
-        and "time_limit" not in values
+        AS_IN_FORMAT_1 | values
+        if of_format_1 <= values.keys() and "time_limit" not in values
+        else values
     )
 
 

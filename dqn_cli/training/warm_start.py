@@ -15,12 +15,7 @@ from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
 
-BODY = (
-    "hidden",
-    "layer_norm",
-    "frame_stack",
-    "read_observations",
-)  # without these, the weights mean nothing
+BODY = ("hidden", "layer_norm", "frame_stack")  # without these, the weights mean nothing
 HEAD = ("head", "atoms", "dueling", "noisy", "read_actions")  # a preset decides these
 
 
@@ -36,7 +31,7 @@ def with_network_settings(chosen: dict[str, Any]) -> dict[str, Any]:
                 f"The weights in {file} were trained with {name} {value}, not {chosen[name]}. "
                 f"Give {_flag(name, value)}, or drop --init-from."
             )
-    names = [*BODY, "normalize_observations"]
+    names = [*BODY, "normalize_observations", "read_observations"]
     names += [] if chosen.get("preset") else HEAD
     names += [] if Name.parse(trained.network).is_code else ["network"]
     inherited = {name: getattr(trained, name) for name in names}

@@ -46,7 +46,9 @@ class Head:
         self.xp: Any = device.xp
         self._settings, self._device = settings, device
         self.unit, self.offset = 1.0, 0.0
-        self._scale = device.put(np.float32([1, 0]))  # 1 / unit and the offset, for a CUDA graph
+        self._scale = device.put(
+            np.array([1, 0], "f4")
+        )  # 1 / unit and the offset, for a CUDA graph
 
     def beliefs(self, outputs: Array) -> Array:
         """Outputs in the form in which those of several actions can be averaged."""
@@ -111,7 +113,7 @@ class Head:
 
     def restore(self, state: HeadState) -> None:
         self.unit, self.offset = state.unit, state.offset
-        self._scale[:] = self._device.put(np.float32([1 / state.unit, state.offset]))
+        self._scale[:] = self._device.put(np.array([1 / state.unit, state.offset], "f4"))
 
 
 class Huber(Head):

@@ -90,7 +90,7 @@ def _define(symbol: Callable, instruction: str) -> None:
     def emit(builder: Any, a: Any, b: Any) -> Any:
         return getattr(builder, instruction)(a, b, flags=FAST)
 
-    apply = intrinsic(lambda _, a, b: (vector(vector, vector), _emitting(emit)))
+    apply: Any = intrinsic(lambda _, a, b: (vector(vector, vector), _emitting(emit)))
     overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == vector else None)
 
 

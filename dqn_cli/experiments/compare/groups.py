@@ -121,6 +121,7 @@ def _read_settings(run: Path) -> dict[str, Any]:
         values = json.loads("{" + ",".join(f'"{name}":{value}' for name, value in pairs) + "}")
     except ValueError:
         values = keyed_json.loads(keyed_json.dumps(loading.read_file(run / CONFIG)))
+    values = loading.with_later_settings(values)
     settings: dict[str, Any] = {}
     for name, value in (DEFAULTS | values).items():
         if isinstance(value, dict):

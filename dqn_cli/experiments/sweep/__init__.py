@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.errors import InputError, RunError, import_extra
 from dqn_cli.experiments.sweep import preflight
-from dqn_cli.experiments.sweep.folder import claim, read_plan
+from dqn_cli.experiments.sweep.folder import PLAN, claim, read_plan
 from dqn_cli.experiments.sweep.jobs import Pool, own_code
 from dqn_cli.experiments.sweep.local import LocalPool
 from dqn_cli.experiments.sweep.plan import Plan, group_name, make_plan
@@ -67,6 +67,8 @@ def sweep(
         seeds = DEFAULT_SEEDS if seeds is None else seeds
         plan = make_plan(env, settings, config, grid, seeds, trials)
         folder = Path(run_dir).expanduser() if run_dir else Path("runs") / plan.folder_name()
+    if (folder / PLAN).exists():
+        plan = replace(plan, version=read_plan(folder).version)
     if plan.trials:
         import_extra("optuna", "search", "--trials")
 

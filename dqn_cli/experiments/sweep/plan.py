@@ -16,6 +16,8 @@ from dqn_cli.envs.source import EnvLike
 from dqn_cli.errors import InputError
 from dqn_cli.settings import loading
 from dqn_cli.settings.grid import Axis, Point, Range, overlay, read_axes, shown
+from dqn_cli.settings.schema import AS_IN_FORMAT_1
+from dqn_cli.storage import tensor_file
 from dqn_cli.usercode import Name
 
 MOST_RUNS = 100_000
@@ -28,6 +30,7 @@ class Plan(msgspec.Struct, frozen=True):
     first_seed: int
     seeds: int
     trials: int | None
+    version: int = 1  # the format in which the sweep began, whose defaults its runs all keep
 
     def points(self) -> list[Point]:
         """The whole grid. For a search, enough points to show each value and each range's ends."""
@@ -42,7 +45,7 @@ class Plan(msgspec.Struct, frozen=True):
 
     def runs(self, point: Point, group: str) -> dict[str, dict[str, Any]]:
         """The settings for each seed of a point, by the run's folder within the sweep's."""
-        settings = overlay(self.settings, point)
+        settings = (AS_IN_FORMAT_1 if self.version == 1 else {}) | overlay(self.settings, point)
         settings |= {name: value for name, value in ONE_CORE.items() if settings.get(name) is None}
         return {
             f"{group}/seed-{seed}".lstrip("/"): settings | {"seed": seed}
@@ -96,7 +99,7 @@ def make_plan(
     if seeds < 1 or trials == 0 or not 1 <= seeds * points <= MOST_RUNS:
         raise InputError(f"--seeds, --grid and --trials must make from 1 to {MOST_RUNS:,} runs.")
     first_seed = settings.pop("seed", 0)
-    return Plan(settings, axes, first_seed, seeds, trials)
+    return Plan(settings, axes, first_seed, seeds, trials, tensor_file.VERSION)
 
 
 def group_name(point: Point) -> str:
