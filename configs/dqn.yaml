@@ -14,3 +14,4 @@ exploration_hold: 1
 exploration_waits: false
 read_actions: joint
 read_observations: plain
+center_values: false

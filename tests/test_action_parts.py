@@ -151,7 +151,6 @@ def test_how_actions_are_read(settings, in_parts):
     [
         ({"env_args": {"dials": 6}, "preset": "dqn"}, "Use --read-actions parts"),
         ({"read_actions": "parts", "munchausen": True}, "Drop one"),
-        ({"read_actions": "parts", "env_args": {"mask": "combinations"}}, "--read-actions joint"),
     ],
 )
 def test_a_reading_that_cannot_work_is_refused(settings, message):
@@ -164,3 +163,10 @@ def test_the_config_file_of_a_format_1_run_keeps_its_actions_joint(request, tmp_
     (tmp_path / "new.yaml").write_text(notation.to_yaml(Settings()))
     new = loading.read_file(tmp_path / "new.yaml")
     assert (old["read_actions"], new["read_actions"]) == ("joint", "auto")
+
+
+def test_a_policy_in_parts_obeys_a_mask_over_combinations_that_it_meets_later():
+    later = {"mask": "combinations"}  # the environment asserts that it is obeyed
+    run = train(Dials, eval_env_args=later, eval_every=1000)
+    assert dqn_cli.load(run.checkpoint).spaces.actions.in_parts
+    assert run.best_return == dqn_cli.evaluate(run.checkpoint, Dials, episodes=9).mean == 6

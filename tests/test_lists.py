@@ -59,6 +59,16 @@ class Offers(gym.Env):
         (spaces.Dict(jobs=box(9, 3), action_mask=box(9, high=1)), 9, {}, (9, 4, True)),
         (box(12, 4), 3, {}, (12, 4, False)),
         (box(8, 8, high=1), 3, {"read_observations": "list"}, (8, 8, False)),
+        (box(15, 5), 5, {}, (15, 5, False)),
+        (box(12, 1), 12, {}, (12, 1, True)),
+        (box(6, 7), 7, {"read_observations": "list"}, (6, 7, False)),
+        (
+            spaces.Dict(jobs=box(20, 6), ego=box(3)),
+            3,
+            {"read_observations": "list"},
+            (20, 6, False),
+        ),
+        (spaces.Dict(jobs=box(30, 6), a=box(5), b=box(5)), 5, {}, (30, 6, False)),
         (box(6), 6, {}, None),
         (spaces.Dict(x=box(6), action_mask=box(6, high=1)), 6, {}, None),
         (box(5, 5), 5, {}, None),
@@ -205,3 +215,11 @@ def test_the_run_says_how_it_reads_a_list_and_a_preset_does_not(dqn):
         in dqn(*flags).stderr
     )
     assert "1 discrete value, 24 numbers" in dqn(*flags, "--preset", "dqn").stderr
+
+
+def test_a_run_with_other_actions_starts_from_the_weights_of_a_list(caplog):
+    def quiz(actions):
+        return lambda: Quiz(box(6, 3), [np.ones((6, 3))], spaces.Discrete(actions), [0])
+
+    assert train(quiz(4), steps=8, init_from=train(quiz(6), steps=8).run_dir).steps == 8
+    assert "the last layer starts afresh" in caplog.text

@@ -14,7 +14,7 @@ import pytest
 import dqn_cli
 from dqn_cli import InputError
 from dqn_cli.experiments.sweep import sweep
-from dqn_cli.experiments.sweep.plan import group_name
+from dqn_cli.experiments.sweep.plan import group_name, make_plan
 from dqn_cli.settings import loading
 from dqn_cli.settings.grid import Range, read_axes
 from dqn_cli.storage import checkpoint
@@ -269,3 +269,10 @@ def test_a_sweep_of_format_1_goes_on_without_what_came_later():
     sweep("CartPole-v1", seeds=2, steps=16, run_dir="s")
     readings = [dqn_cli.load(f"s/seed-{seed}").settings.read_actions for seed in range(2)]
     assert readings == ["auto", "joint"]
+
+
+def test_a_config_file_of_format_1_makes_the_sweep_that_it_made_then(request):
+    file = request.path.parent / "formats/v1/config.yaml"
+    plan = make_plan(None, {}, file, (), 1, None)
+    assert "read_actions" not in plan.identity()
+    assert plan.runs({}, "")["seed-0"]["read_actions"] == "joint"

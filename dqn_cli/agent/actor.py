@@ -5,12 +5,14 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from dqn_cli.agent.choosing import make_chooser
+from dqn_cli.agent.choosing import make_chooser, masked
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.engines.base import Device, Network
 from dqn_cli.envs.actions import Choice
-from dqn_cli.envs.observations import Array, ObservationLayout, Observations, legal_actions
+from dqn_cli.envs.group import Spaces
+from dqn_cli.envs.observations import Array, Observations, legal_actions
 
 
 class ActorState(msgspec.Struct):
@@ -25,11 +27,18 @@ class Actor:
     """
 
     def __init__(
-        self, q: QFunction, layout: ObservationLayout, network: Network, noise: bool = False
+        self,
+        q: QFunction,
+        spaces: Spaces,
+        network: Network,
+        noise: bool = False,
     ) -> None:
-        self._q, self._layout, self._network, self._noise = q, layout, network, noise
+        """`spaces` are the environment's, which may want a combination of what `q` has in parts."""
+        self._q, self._layout, self._network, self._noise = q, spaces.observations, network, noise
+        self._actions, parts = spaces.actions, q.engine.architecture.parts
+        self._combinations = replace(spaces.actions, in_parts=bool(parts)).outputs_of_shown()
         self._frame_stack = q.engine.architecture.frame_stack
-        self._chooser = make_chooser(Device(), q.engine.architecture.parts)  # on the host
+        self._chooser = make_chooser(Device(), parts)  # on the host
         self.inputs: Observations = {}  # what the network is to see now
 
     def see(self, observations: Observations, began: Sequence[int] = ()) -> None:
@@ -66,13 +75,17 @@ class Actor:
         return self._inputs_after(self._layout.encode([raw]))
 
     def q_values(self, inputs: Observations) -> np.ndarray:
-        """[rows, outputs], in the environment's reward units."""
-        return self._q.head.in_rewards(self._q.values(self._network, inputs, self._noise))
+        """A row each, in the environment's reward units, and in the layout that users see."""
+        values = self._q.values(self._network, inputs, self._noise)
+        shown = values if self._combinations is None else values[:, self._combinations].mean(axis=2)
+        return self._q.head.in_rewards(shown)
 
     def greedy(self, legal: Array | None = None) -> list[Choice]:
         """Each row's best legal action. Unless `legal` is given, the observations have the mask."""
-        values = self._q.values(self._network, self.inputs, self._noise)
         legal = legal_actions(self.inputs) if legal is None else legal
+        if self._combinations is not None and not self._actions.in_parts:
+            return masked(np, self.q_values(self.inputs), legal).argmax(axis=1).tolist()
+        values = self._q.values(self._network, self.inputs, self._noise)
         return self._chooser.best(values, legal).tolist()
 
     def state(self) -> ActorState:

@@ -29,7 +29,7 @@ class Agent:
     def __init__(self, engine: Engine, spaces: Spaces, settings: Settings) -> None:
         s = settings
         self.q = QFunction(engine, settings)
-        self.actor = Actor(self.q, spaces.observations, "online", noise=True)
+        self.actor = Actor(self.q, spaces, "online", noise=True)
         self.explorer = Explorer(settings, spaces.actions.spans)
         self.replay = ReplayBuffer(
             s.buffer_size,

@@ -235,3 +235,8 @@ def own_network(network: str) -> Name | None:
             f"network cannot be {network!r}. It takes auto, mlp, conv or file.py:factory."
         )
     return name
+
+
+def scores_items(name: str) -> bool:
+    """Whether a network has this weight only if its items are its actions."""
+    return name.startswith(("items.score", "items.output"))

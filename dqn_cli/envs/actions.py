@@ -136,12 +136,11 @@ class ActionLayout(Form, frozen=True, kw_only=True, dict=True):
             parts = np.split(flags, np.cumsum(sizes)[:-1])
             return np.all(np.meshgrid(*parts, indexing="ij"), axis=0).ravel()
         if flags.size != self.outputs:
+            needs = f"{self.outputs}, one for each action"
             by_part = f"{sum(sizes)}, one for each value of each part"
-            wanted = f"{self.count}, one for each action" + f", or {by_part}" * (len(sizes) > 1)
-            raise InputError(
-                f"The action mask has {flags.size} entries. It needs "
-                + (f"{by_part}, or --read-actions joint." if self.in_parts else f"{wanted}.")
-            )
+            if len(sizes) > 1:
+                needs = by_part if self.in_parts else f"{needs}, or {by_part}"
+            raise InputError(f"The action mask has {flags.size} entries. It needs {needs}.")
         return flags
 
     def legal_rows(self, masks: Sequence[Any]) -> np.ndarray:

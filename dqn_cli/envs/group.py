@@ -42,7 +42,7 @@ class Spaces(msgspec.Struct, frozen=True):
 
     def matches(self, other: "Spaces") -> bool:
         """Whether a network for the one fits the other. Masks may come and go."""
-        return (self.observations, self.actions) == (other.observations, other.actions)
+        return self.observations == other.observations and self.actions.shown == other.actions.shown
 
     def mask_reader(self, env: gym.Env) -> Callable[[Any, dict], Any]:
         """A function from an observation and its info to the mask, as the environment gives it."""

@@ -41,31 +41,39 @@ def looks_like_a_list(box: Box, actions: ActionLayout, reading: str) -> bool:
 
 
 def find_list(layout: ObservationLayout, actions: ActionLayout, reading: str) -> ItemList | None:
-    """`reading` is auto, list or plain."""
-    leaves = layout.of_kind("numbers")
+    """The largest list, or with `reading` list the rows of the largest matrix. plain finds none."""
     if reading == "plain":
         return None
-    if len(actions.sizes) == 1 and (found := _along(leaves, actions.count, True, reading)):
-        return found
+    leaves = layout.of_kind("numbers")
+    count = actions.count if len(actions.sizes) == 1 else None
     matrices = [leaf for leaf in leaves if len(leaf.shape) == 2]
-    for leaf in sorted(matrices, key=lambda leaf: -math.prod(leaf.shape)):
-        may_be = reading == "list" or leaf.height_axis is None  # or else it looks like a board
-        if may_be and (found := _along(leaves, leaf.shape[0], False, reading)):
-            return found
-    if reading == "list":
+    if reading == "list" and matrices:
+        lengths = [max(matrices, key=lambda leaf: math.prod(leaf.shape)).shape[0]]
+    else:
+        lengths = [length for leaf in matrices if (length := _items_in(leaf, count))]
+        # One vector may be as long as anything by chance, and a mask always is.
+        vectors = [x for x in leaves if x.shape == (count,) and x.path[-1:] != ("action_mask",)]
+        if count and len(vectors) > (reading == "auto"):
+            lengths.append(count)
+        lengths = [length for length in lengths if length >= FEWEST_ITEMS or reading == "list"]
+    if not lengths and reading == "list":
         raise InputError("The observation holds no list: give it a Box of [items, features].")
-    return None
+    found = [_along(leaves, length, length == count) for length in lengths]
+    return max(found, key=lambda items: items.columns(layout).size, default=None)
 
 
-def _along(leaves: list[Leaf], length: int, are_actions: bool, reading: str) -> ItemList | None:
-    """The list of all leaves with an axis of this length, if those look like one."""
+def _items_in(matrix: Leaf, actions: int | None) -> int | None:
+    """How long a list this matrix seems to be. Its items are its rows, or its many columns."""
+    rows, columns = matrix.shape
+    if rows == columns:  # more often a board
+        return None
+    if actions in (rows, max(rows, columns)):
+        return actions
+    return rows if matrix.height_axis is None else None
+
+
+def _along(leaves: list[Leaf], length: int, are_actions: bool) -> ItemList:
+    """The list of all leaves that have an axis of this length."""
     members = {i: x for i, x in enumerate(leaves) if len(x.shape) <= 2 and length in x.shape}
-    telling = [leaf for leaf in members.values() if leaf.path[-1:] != ("action_mask",)]
-    if reading != "list":
-        # A square is more often a board, and one vector may be as long as anything by chance.
-        oblong = any(len(set(leaf.shape) - {1}) == 2 for leaf in telling)
-        vectors = sum(len(leaf.shape) == 1 for leaf in telling)
-        if length < FEWEST_ITEMS or not (oblong or vectors > 1):
-            return None
     axes = tuple((i, leaf.shape.index(length)) for i, leaf in members.items())
-    return ItemList(length, axes, are_actions) if telling else None
+    return ItemList(length, axes, are_actions)

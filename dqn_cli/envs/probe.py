@@ -25,8 +25,8 @@ class Probe(NamedTuple):
     step_cpu_seconds: float
 
 
-def probe(env: gym.Env, spaces: Spaces, may_join: bool) -> Probe:
-    """With `may_join`, actions in parts are learnt jointly after all if their mask needs that."""
+def probe(env: gym.Env, spaces: Spaces) -> Probe:
+    """Actions in parts become joint after all if their mask is over the combinations."""
     times = []
     observation, info = _checked(2, env.reset, seed=0)
     for _ in range(PROBE_STEPS):
@@ -37,7 +37,7 @@ def probe(env: gym.Env, spaces: Spaces, may_join: bool) -> Probe:
             mask = spaces.mask_reader(env)(observation, info)
         except USER_FAULTS as error:
             raise blame(error) from error
-        if may_join and spaces.actions.masks_combinations(mask):
+        if spaces.actions.masks_combinations(mask):
             spaces = replace(spaces, actions=spaces.actions.shown)
         if not spaces.actions.is_possible(legal := spaces.actions.legal(mask)):
             raise InputError(

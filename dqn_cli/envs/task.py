@@ -127,10 +127,7 @@ class Task:
 
     def _examine(self, settings: Settings) -> None:
         self._unused.append(env := self.source.make())
-        of_actions = settings.read_actions if settings.can_learn_parts else "joint"
-        self.spaces, seconds, cpu_seconds = probe(
-            env, _read(env, settings, of_actions), of_actions == "auto"
-        )
+        self.spaces, seconds, cpu_seconds = probe(env, _read(env, settings))
         self.step_limit = self.source.max_episode_steps
         if not self.step_limit and env.has_wrapper_attr("_max_episode_steps"):
             self.step_limit = env.get_wrapper_attr("_max_episode_steps")
@@ -145,7 +142,8 @@ class Task:
             self._workers = cores()
 
 
-def _read(env: gym.Env, settings: Settings, of_actions: str) -> Spaces:
+def _read(env: gym.Env, settings: Settings) -> Spaces:
+    of_actions = settings.read_actions if settings.can_learn_parts else "joint"
     actions = ActionLayout.of(env.action_space, settings.discretize, of_actions)
     # A network that the user has chosen reads the observation in its own way.
     reading = settings.read_observations if settings.network == "auto" else "plain"

@@ -114,7 +114,7 @@ def evaluate(
         copies = 1 if alone else min(n_envs or task.evaluation_copies(settings.n_envs), episodes)
         try:
             with contextlib.closing(task.open(copies, local=alone)) as group:
-                played = play(policy.new_actor(), group, seeds, task.step_cap)
+                played = play(policy.new_actor(task.spaces), group, seeds, task.step_cap)
         except BadStep as error:
             raise RunError(f"In evaluation, {error}.") from None
     return Evaluation.of(played, task.step_cap, task.threshold.value)

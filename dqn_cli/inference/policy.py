@@ -19,6 +19,7 @@ from dqn_cli.engines.architecture import Architecture
 from dqn_cli.engines.base import Engine
 from dqn_cli.envs import atari
 from dqn_cli.envs.actions import ActionLayout
+from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.source import EnvLike, Source
 from dqn_cli.errors import BadStep, InputError, RunError
 from dqn_cli.settings import loading
@@ -108,7 +109,7 @@ class Policy:
         With a frame stack, `observation` follows those that `act` has seen, and is not remembered.
         """
         with self._lock, _refusing_misfits():
-            return self._as_shown(self._actor.q_values(self._actor.inputs_for(observation))[0])
+            return self._actor.q_values(self._actor.inputs_for(observation))[0]
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best legal action. A mask inside a Dict observation is found by itself."""
@@ -119,7 +120,7 @@ class Policy:
             self._actor.see_raw(observation)
             if self._outputs_of_shown is None or not actions.masks_combinations(mask):
                 return self._decode(self._actor.greedy(self._legal(mask, actions))[0])
-            values = self._as_shown(self._actor.q_values(self._actor.inputs)[0])
+            values = self._actor.q_values(self._actor.inputs)[0]
         best = masked(np, values, self._legal(mask, actions.shown)).argmax()
         return self._decode(self._outputs_of_shown[best].tolist())
 
@@ -127,9 +128,9 @@ class Policy:
         with self._lock:
             self._actor = self.new_actor()
 
-    def new_actor(self) -> Actor:
-        """An actor with episodes of its own, for encoded observations."""
-        return Actor(self.q, self.spaces.observations, "online")
+    def new_actor(self, spaces: Spaces | None = None) -> Actor:
+        """An actor with episodes of its own, in an environment with these spaces or training's."""
+        return Actor(self.q, spaces or self.spaces, "online")
 
     def source(self, env: EnvLike | None = None, env_args: dict[str, Any] | None = None) -> Source:
         """The environment to evaluate on. One that is the user's own code must be named again."""
@@ -149,10 +150,6 @@ class Policy:
         source = self.source(env, arguments)
         pixels = atari.options(self.source(env))
         return atari.make_single(source) if pixels else source.make()
-
-    def _as_shown(self, values: np.ndarray) -> np.ndarray:
-        outputs = self._outputs_of_shown
-        return values if outputs is None else values[outputs].mean(axis=1)
 
     def _legal(self, mask: Any, actions: ActionLayout) -> np.ndarray | None:
         if mask is not None:

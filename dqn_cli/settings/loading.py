@@ -85,14 +85,14 @@ def read_file(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error}") from None
 
 
-def with_later_settings(values: dict[str, Any]) -> dict[str, Any]:
-    """A run's config.yaml of format 1 has every setting of its time. The later ones stay off."""
+def is_from_format_1(values: Mapping[str, Any]) -> bool:
+    """Whether these are from a run's config.yaml, which has every setting of its time."""
     of_format_1 = FIELDS.keys() - {"time_limit", *AS_IN_FORMAT_1}
-    return (
-        AS_IN_FORMAT_1 | values
-        if of_format_1 <= values.keys() and "time_limit" not in values
-        else values
-    )
+    return of_format_1 <= values.keys() and "time_limit" not in values
+
+
+def with_later_settings(values: dict[str, Any]) -> dict[str, Any]:
+    return AS_IN_FORMAT_1 | values if is_from_format_1(values) else values
 
 
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -46,9 +46,8 @@ class Head:
         self.xp: Any = device.xp
         self._settings, self._device = settings, device
         self.unit, self.offset = 1.0, 0.0
-        self._scale = device.put(
-            np.array([1, 0], "f4")
-        )  # 1 / unit and the offset, for a CUDA graph
+        # 1 / unit and the offset, as an array so that a CUDA graph sees them change.
+        self._scale = device.put(np.array([1, 0], "f4"))
 
     def beliefs(self, outputs: Array) -> Array:
         """Outputs in the form in which those of several actions can be averaged."""

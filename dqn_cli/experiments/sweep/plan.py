@@ -78,6 +78,9 @@ def make_plan(
     if twice := sorted(axes.keys() & given.keys()):
         raise InputError(f"{twice[0]} is both set and in --grid. Drop one.")
     from_file = loading.read_file(Path(config_file).expanduser()) if config_file else {}
+    version = 1 if loading.is_from_format_1(from_file) else tensor_file.VERSION
+    if version == 1:  # which stands for these, so that the sweep is the one that it was then
+        from_file = {name: value for name, value in from_file.items() if name not in AS_IN_FORMAT_1}
     presets = axes.get("preset", [given["preset"]] if "preset" in given else [])
     for preset in presets if from_file and isinstance(presets, list) else ():
         loading.warn_if_overridden(preset, from_file)
@@ -99,7 +102,7 @@ def make_plan(
     if seeds < 1 or trials == 0 or not 1 <= seeds * points <= MOST_RUNS:
         raise InputError(f"--seeds, --grid and --trials must make from 1 to {MOST_RUNS:,} runs.")
     first_seed = settings.pop("seed", 0)
-    return Plan(settings, axes, first_seed, seeds, trials, tensor_file.VERSION)
+    return Plan(settings, axes, first_seed, seeds, trials, version)
 
 
 def group_name(point: Point) -> str:

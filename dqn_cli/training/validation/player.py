@@ -47,7 +47,7 @@ class Player:
         network, group = self._agent.learner.policy_network, self._group or self._episodes.group
         seeds = [episode_seed(s.seed, purpose, number) for number in numbers]
 
-        actor = Actor(q, self._spaces.observations, network)
+        actor = Actor(q, self._played_spaces, network)
 
         def goes_on() -> bool:
             self.check_signals()
@@ -75,6 +75,7 @@ class Player:
 
     def _open(self, task: Task) -> None:
         s, self.step_cap, self.goal = self._settings, task.step_cap, task.threshold
+        self._played_spaces = task.spaces
         if s.until_return is not None:
             self.goal = Threshold(s.until_return, "--until-return")
         if s.eval_every != 0 and not s.one_instance:
