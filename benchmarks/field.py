@@ -57,10 +57,10 @@ def main() -> None:
     rows = []
     for name, task in TASKS.items():
         (env := task()).action_space.seed(0)
-        yardsticks = [f"{mean_return(env, act):,.2f}" for act in (at_random, task.rule)]
+        yardsticks = [f"{mean_return(env, act):z,.2f}" for act in (at_random, task.rule)]
         scores = [ours(task, seed) for seed in SEEDS]
-        spread = f"{min(scores):,.2f} to {max(scores):,.2f}"
-        rows.append([name, *yardsticks, f"{statistics.median(scores):,.2f}", spread])
+        spread = f"{min(scores):z,.2f} to {max(scores):z,.2f}"
+        rows.append([name, *yardsticks, f"{statistics.median(scores):z,.2f}", spread])
         print(*rows[-1], sep=" | ", flush=True)
     header = ["task", "random", "the owner's rule", "dqn", "worst to best seed"]
     blocks.fill(PAGE, "field", blocks.table(header, rows))

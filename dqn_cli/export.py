@@ -58,12 +58,7 @@ class RawNetwork(nn.Module):
 
     def forward(self, *arrays: Tensor) -> Tensor:
         given = dict(zip(self.layout.leaves, arrays, strict=True))
-
-        def frames_as_rows(leaf: Leaf) -> Tensor:
-            rows = given[leaf].reshape(-1, *leaf.shape)
-            return rows if leaf.kind == "indices" else rows.float()
-
-        fields = self.layout.arrange(torch, frames_as_rows)
+        fields = self.layout.arrange(torch, given, _frames_as_rows)
         if (rows := fields.get("indices")) is not None:
             # A value outside its space must fail at run time, and not read another's row.
             _, sizes, first_rows = map(torch.from_numpy, self.layout.categories)
@@ -73,6 +68,11 @@ class RawNetwork(nn.Module):
         inputs = {name: values.unflatten(0, (-1, frames)) for name, values in fields.items()}
         values = self.head.in_rewards(self.head.values_of(self.network(inputs)))
         return values if self.outputs is None else values[:, torch.from_numpy(self.outputs)].mean(2)
+
+
+def _frames_as_rows(leaf: Leaf, given: dict[Leaf, Tensor]) -> Tensor:
+    rows = given[leaf].reshape(-1, *leaf.shape)
+    return rows if leaf.kind == "indices" else rows.float()
 
 
 def export(checkpoint: str | Path, output: str | Path, *, network: str | None = None) -> Exported:

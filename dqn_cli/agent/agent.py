@@ -1,5 +1,7 @@
 """The agent as the loop sees it: it acts, stores and learns."""
 
+import operator
+
 import msgspec
 
 from dqn_cli.agent.actor import Actor, ActorState
@@ -114,6 +116,4 @@ class Agent:
         greedy = self.actor.greedy()
         self.actions = self.explorer.act(greedy, legal_actions(self.actor.inputs), self.steps)
         self._was_greedy = self._is_greedy
-        self._is_greedy = [
-            action == best for action, best in zip(self.actions, greedy, strict=True)
-        ]
+        self._is_greedy = list(map(operator.eq, self.actions, greedy))

@@ -21,9 +21,10 @@ class Joint:
 
     def __init__(self, device: Device) -> None:
         self.xp: Any = device.xp
+        self._row_numbers: dict[int, Array] = {}  # by the size of the batch
 
     def best(self, values: Array, legal: Array | None) -> Array:
-        return masked(self.xp, values, legal).argmax(axis=1)
+        return masked(self.xp, values, legal).argmax(1)
 
     def pick(self, table: Array, actions: Array) -> Array:
         """Each row's entry for its action."""
@@ -36,7 +37,9 @@ class Joint:
         return whole
 
     def _rows(self, actions: Array) -> Array:
-        return self.xp.arange(len(actions), device=actions.device)
+        if (size := len(actions)) not in self._row_numbers:
+            self._row_numbers[size] = self.xp.arange(size, device=actions.device)
+        return self._row_numbers[size]
 
 
 class InParts(Joint):

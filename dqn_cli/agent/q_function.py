@@ -18,5 +18,6 @@ class QFunction:
     def values(self, network: Network, inputs: Observations, noise: bool = False) -> np.ndarray:
         """[rows, actions] on the host, in the head's units, for inputs on the host."""
         device = self.engine.device
-        on_device = {name: device.put(values) for name, values in inputs.items()}
-        return device.get(self.head.values_of(self.engine.predict(network, on_device, noise)))
+        if device.xp is not np:
+            inputs = {name: device.put(values) for name, values in inputs.items()}
+        return device.get(self.head.values_of(self.engine.predict(network, inputs, noise)))

@@ -48,9 +48,8 @@ class CompiledEngine:
         spans = np.zeros(4 + 2 * self._indices.size, np.int64)
         self._dueling_atoms = a.atoms if a.dueling and not a.scores_items else 0
         self._options = a.lookups, a.layer_norm, a.clip_inputs and not a.items, self._dueling_atoms
-        spare = aligned_zeros(
-            2 * page
-        )  # `backward` leaves the first layer's gradient in its second half
+        # `backward` leaves the first layer's gradient in the second half of this.
+        spare = aligned_zeros(2 * page)
         self._items, numbers, self._outputs = None, inputs, outputs
         if a.items:
             flat = self._flat | {"gradient": gradient}

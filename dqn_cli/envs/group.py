@@ -69,9 +69,7 @@ class EnvGroup(Protocol):
     """Copies are addressed by number, in rising order. They never reset by themselves."""
 
     size: int
-    seed_lasts: (
-        int  # steps for which a copy keeps its seed across resets; 0 for a new one each time
-    )
+    seed_lasts: int  # steps for which a copy keeps its seed across resets
     truncation_cuts: bool  # whether a truncated episode was cut short, and did not run its course
 
     def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations: ...

@@ -133,12 +133,15 @@ class ObservationLayout(msgspec.Struct, frozen=True, dict=True):
         sizes = np.array([n for leaf in self.leaves for n in leaf.sizes], np.int64)
         return Categories(starts, sizes, np.cumsum(sizes) - sizes)
 
-    def arrange(self, xp: Any, rows_of: Callable[[Leaf], Array]) -> Observations:
-        """Join the leaves' rows into fields. Discrete values become rows of the table."""
+    def arrange(self, xp: Any, given: Any, rows_of: Callable[[Leaf, Any], Array]) -> Observations:
+        """Join the leaves' rows of `given` into fields. Discrete values become table rows."""
         fields = {}
         for name, leaves in self.members.items():
-            parts = [leaf.arrange(xp, rows_of(leaf)) for leaf in leaves]
-            fields[name] = parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=1)
+            if len(leaves) == 1:
+                fields[name] = leaves[0].arrange(xp, rows_of(leaves[0], given))
+            else:
+                parts = [leaf.arrange(xp, rows_of(leaf, given)) for leaf in leaves]
+                fields[name] = xp.concatenate(parts, axis=1)
         if "indices" in fields:
             starts, _, first_rows = self.categories
             fields["indices"] = fields["indices"] + xp.asarray(first_rows - starts)
@@ -146,7 +149,7 @@ class ObservationLayout(msgspec.Struct, frozen=True, dict=True):
 
     def encode(self, observations: Sequence[Any]) -> Observations:
         """Raw observations as fields, checked for values that cannot be learnt from."""
-        fields = self.arrange(np, lambda leaf: leaf.batch(observations))
+        fields = self.arrange(np, observations, Leaf.batch)
         for name, values in fields.items():
             if name == "indices":
                 _, sizes, first_rows = self.categories

@@ -61,9 +61,8 @@ def read_events(folder: Path) -> list[dict[str, float]]:
 class EventFile:
     def __init__(self, folder: Path, settings: Settings, started: float) -> None:
         self.name = f"events.out.tfevents.{time.time():.6f}"
-        self._file = (folder / self.name).open(
-            "wb", buffering=0
-        )  # TensorBoard sees each point at once
+        # Unbuffered, so that TensorBoard sees each point at once.
+        self._file = (folder / self.name).open("wb", buffering=0)
         self._write(started, file_version="brain.Event:2")
         self._write(started, session_log={"status": event_pb2.SessionLog.START})
         self._write(started, summary={"value": [_hparams(settings, started), _dashboard()]})

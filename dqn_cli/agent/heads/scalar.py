@@ -46,8 +46,8 @@ class Head:
         self.xp: Any = device.xp
         self._settings, self._device = settings, device
         self.unit, self.offset = 1.0, 0.0
-        # 1 / unit and the offset, as an array so that a CUDA graph sees them change.
-        self._scale = device.put(np.array([1, 0], "f4"))
+        # Arrays, so that a CUDA graph sees them change.
+        self._per_unit, self._offset = device.put(np.ones(1, "f4")), device.put(np.zeros(1, "f4"))
 
     def beliefs(self, outputs: Array) -> Array:
         """Outputs in the form in which those of several actions can be averaged."""
@@ -80,7 +80,9 @@ class Head:
 
     def in_units(self, returns: Array, discounts: Array) -> Array:
         """A window's return, less the part of the offset that its next value does not bring."""
-        return (returns - (1 - discounts) * self._scale[1:]) * self._scale[:1]
+        if self._settings.center_values or self.offset:
+            returns = returns - (1 - discounts) * self._offset
+        return returns * self._per_unit
 
     def fit_scale(self, experience: Experience, first: bool) -> OutputMap | None:
         """Choose the unit and the offset. Returns what keeps the Q-values, as in PopArt."""
@@ -112,7 +114,7 @@ class Head:
 
     def restore(self, state: HeadState) -> None:
         self.unit, self.offset = state.unit, state.offset
-        self._scale[:] = self._device.put(np.array([1 / state.unit, state.offset], "f4"))
+        self._per_unit[:], self._offset[:] = 1 / state.unit, state.offset
 
 
 class Huber(Head):

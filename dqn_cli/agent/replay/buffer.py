@@ -25,9 +25,8 @@ from dqn_cli.envs.observations import Observations
 from dqn_cli.errors import InputError
 
 STEP_COLUMNS = {"back": "i2", "action": "i4", "reward": "f4", "terminated": "?", "greedy": "?"}
-STEP_BYTES = 2 + sum(
-    np.dtype(dtype).itemsize for dtype in STEP_COLUMNS.values()
-)  # and a link ahead
+LINK_BYTES = 2  # to the step ahead
+STEP_BYTES = LINK_BYTES + sum(np.dtype(dtype).itemsize for dtype in STEP_COLUMNS.values())
 ALWAYS_FITS = 200_000_000  # bytes
 MAX_ENVS = 4096  # links are 16 bits
 MPS_ELEMENTS = 2**31 - 1  # from a larger array, MPS reads zeros without complaint
