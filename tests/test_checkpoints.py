@@ -203,7 +203,8 @@ def test_a_wrong_description_is_refused_unless_it_is_valid_and_of_the_same_netwo
             assert found is None, (path, value)
         else:
             assert found is not None, (path, value)
-            np.testing.assert_allclose(found, right * (changed["unit"] / about["unit"]), rtol=1e-5)
+            expected = right * (changed["unit"] / about["unit"]) + np.float32(changed["offset"])
+            np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
 def test_a_state_resumes_only_with_all_its_parts(original):
