@@ -237,6 +237,6 @@ def own_network(network: str) -> Name | None:
     return name
 
 
-def scores_items(name: str) -> bool:
+def is_item_scorer(name: str) -> bool:
     """Whether a network has this weight only if its items are its actions."""
     return name.startswith(("items.score", "items.output"))

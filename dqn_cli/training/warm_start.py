@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from dqn_cli.agent.agent import Agent
-from dqn_cli.engines.architecture import Architecture, is_noise, scores_items
+from dqn_cli.engines.architecture import Architecture, is_item_scorer, is_noise
 from dqn_cli.engines.base import NETWORKS
 from dqn_cli.errors import InputError
 from dqn_cli.inference.policy import refuse_misfit
@@ -46,7 +46,7 @@ def load(agent: Agent, settings: Settings) -> None:
     def stays_fresh(name: str) -> bool:
         if is_noise(name) and settings.noisy != saved.about.settings.noisy:
             return True
-        return not same_outputs and (engine.architecture.is_output(name) or scores_items(name))
+        return not same_outputs and (engine.architecture.is_output(name) or is_item_scorer(name))
 
     weights = {name: w for name, w in engine.weights("online").items() if stays_fresh(name)}
     weights |= {name: w for name, w in saved.weights.items() if not stays_fresh(name)}
