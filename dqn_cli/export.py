@@ -7,17 +7,19 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn_cli.agent.heads import make_head
+from dqn_cli.agent.actor import Actor
+from dqn_cli.agent.q_function import QFunction
+from dqn_cli.engines.base import Engine, Network
 from dqn_cli.engines.torch_device import TorchDevice
 from dqn_cli.engines.torch_network import QNetwork
 from dqn_cli.envs.actions import ActionLayout
-from dqn_cli.envs.observations import Leaf
+from dqn_cli.envs.observations import Leaf, Observations
 from dqn_cli.errors import InputError, RunError, import_extra
 from dqn_cli.files import replacing
 from dqn_cli.inference.policy import Policy, load
@@ -43,18 +45,32 @@ class Exported:
     max_difference: float  # between ONNX Runtime and torch, on random observations
 
 
+class _Traced(TorchDevice):
+    """Tensors stay tensors, so that the exporter can follow them from end to end."""
+
+    def put(self, values: Any) -> Tensor:
+        return torch.as_tensor(values)
+
+    def get(self, values: Tensor) -> Any:
+        return values
+
+
 class RawNetwork(nn.Module):
-    """What an actor does with raw observations, as one torch module."""
+    """An actor as one torch module. The module is that actor's engine too."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.layout, engine = policy.spaces.observations, policy.q.engine
-        self.outputs = policy.spaces.actions.outputs_of_shown()
-        self.head = make_head(policy.settings, TorchDevice("cpu"))
-        self.head.restore(policy.q.head.state())
+        self.architecture, self.device = engine.architecture, _Traced("cpu")
         self.network = QNetwork(engine.architecture)
         weights = engine.weights("online")
         self.network.load_state_dict({name: torch.from_numpy(w) for name, w in weights.items()})
+        q = QFunction(cast(Engine, self), policy.settings)
+        q.head.restore(policy.q.head.state())
+        self.actor = Actor(q, policy.spaces, "online")
+
+    def predict(self, network: Network, inputs: Observations, noise: bool) -> Tensor:
+        return self.network(inputs)
 
     def forward(self, *arrays: Tensor) -> Tensor:
         given = dict(zip(self.layout.leaves, arrays, strict=True))
@@ -64,10 +80,8 @@ class RawNetwork(nn.Module):
             _, sizes, first_rows = map(torch.from_numpy, self.layout.categories)
             inside = (rows >= first_rows) & (rows < first_rows + sizes)
             fields["indices"] = torch.where(inside, rows, len(self.network.table))
-        frames = self.network.architecture.frame_stack
-        inputs = {name: values.unflatten(0, (-1, frames)) for name, values in fields.items()}
-        values = self.head.in_rewards(self.head.values_of(self.network(inputs)))
-        return values if self.outputs is None else values[:, torch.from_numpy(self.outputs)].mean(2)
+        frames = self.architecture.frame_stack
+        return self.actor.q_values({k: v.unflatten(0, (-1, frames)) for k, v in fields.items()})
 
 
 def _frames_as_rows(leaf: Leaf, given: dict[Leaf, Tensor]) -> Tensor:

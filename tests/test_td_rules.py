@@ -55,9 +55,9 @@ def test_munchausen(device, array):
     belief, entropy = targets.soft(device.xp, values[..., None], values, legal, 0.5)
     close(belief[:, 0] + entropy, [0.5 * math.log(4)] * 2)  # τ ln Σ exp(q / τ)
     actions = array([0, 1], "i8")
-    bonus = targets.munchausen_bonus(device.xp, values, legal, actions, 0.5)
+    bonus = targets.munchausen_bonus(Joint(device), values, legal, actions, 0.5)
     close(bonus, [0.45 * math.log(0.25), 0.45 * math.log(0.75)])
-    close(targets.munchausen_bonus(device.xp, values, None, actions, 0.5), [-0.9, -0.9])
+    close(targets.munchausen_bonus(Joint(device), values, None, actions, 0.5), [-0.9, -0.9])
 
 
 def test_quantile(device, array):

@@ -1,4 +1,4 @@
-"""The one way from observations to actions, for training, evaluation and a loaded policy."""
+"""The one way from observations to actions, for training, evaluation, a policy and its export."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -74,7 +74,7 @@ class Actor:
             return {name: values[None] for name, values in self._layout.encode(raw).items()}
         return self._inputs_after(self._layout.encode([raw]))
 
-    def q_values(self, inputs: Observations) -> np.ndarray:
+    def q_values(self, inputs: Observations) -> Array:
         """A row each, in the environment's reward units, and in the layout that users see."""
         values = self._q.values(self._network, inputs, self._noise)
         shown = values if self._combinations is None else values[:, self._combinations].mean(axis=2)
@@ -84,15 +84,23 @@ class Actor:
         """Each row's best legal action. Unless `legal` is given, the observations have the mask."""
         legal = legal_actions(self.inputs) if legal is None else legal
         if self._combinations is not None and not self._actions.in_parts:
-            return masked(np, self.q_values(self.inputs), legal).argmax(axis=1).tolist()
+            return self._best_combinations(legal).tolist()
         values = self._q.values(self._network, self.inputs, self._noise)
         return self._chooser.best(values, legal).tolist()
+
+    def greedy_in_parts(self, legal: Array) -> list[Choice]:
+        """`greedy` for actions in parts, under a mask that has a flag for each combination."""
+        assert self._combinations is not None
+        return self._combinations[self._best_combinations(legal)].tolist()
 
     def state(self) -> ActorState:
         return ActorState(self.inputs)
 
     def restore(self, state: ActorState) -> None:
         self.inputs = state.inputs
+
+    def _best_combinations(self, legal: Array | None) -> np.ndarray:
+        return masked(np, self.q_values(self.inputs), legal).argmax(axis=1)
 
     def _inputs_after(self, observations: Observations) -> Observations:
         if self._frame_stack == 1:

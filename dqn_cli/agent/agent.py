@@ -11,7 +11,7 @@ from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay.buffer import ReplayBuffer, ReplayState
 from dqn_cli.engines.base import Engine
 from dqn_cli.envs.actions import Choice
-from dqn_cli.envs.episodes import Step
+from dqn_cli.envs.episodes import Episodes, Step
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import Observations, legal_actions
 from dqn_cli.settings import Settings
@@ -85,14 +85,16 @@ class Agent:
         self.learner.learn(self.steps)
         self.can_save = True
 
-    def abandon(self, copies: list[int], observations: Observations) -> None:
-        """These copies were reset in mid-episode. End those episodes, and choose anew."""
-        self.can_save = False
-        self.replay.end_episodes(copies)
-        self.explorer.restart(copies)
-        self.actor.restart(observations, copies)
-        self._choose()
-        self.can_save = True
+    def rejoin(self, episodes: Episodes) -> list[int]:
+        """Bring back the running episodes. Those that restart instead are ended, and listed."""
+        if lost := episodes.bring_back():
+            self.can_save = False
+            self.replay.end_episodes(lost)
+            self.explorer.restart(lost)
+            self.actor.restart(episodes.observations, lost)
+            self._choose()
+            self.can_save = True
+        return lost
 
     def state(self) -> AgentState:
         return AgentState(

@@ -6,7 +6,7 @@ This is array code, for NumPy or torch as `xp`. Values and masks are [batch, act
 
 from typing import Any
 
-from dqn_cli.agent.choosing import masked
+from dqn_cli.agent.choosing import Joint, masked
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay import Batch
 from dqn_cli.agent.softmax import log_softmax
@@ -31,7 +31,7 @@ def td_target(q: QFunction, batch: Batch, settings: Settings) -> Array:
 
     now, temperature = batch.observations, settings.munchausen_temperature
     values_now = head.values_of(predict("target", now, noise=True))
-    bonus = munchausen_bonus(xp, values_now, legal_actions(now), batch.actions, temperature)
+    bonus = munchausen_bonus(q.chooser, values_now, legal_actions(now), batch.actions, temperature)
     belief, entropy = soft(xp, beliefs, values, legal_actions(later), temperature)
     return head.target(returns + bonus + batch.discounts * entropy, batch.discounts, belief)
 
@@ -47,10 +47,8 @@ def soft(
 
 
 def munchausen_bonus(
-    xp: Any, values: Array, legal: Array | None, actions: Array, temperature: float
+    chooser: Joint, values: Array, legal: Array | None, actions: Array, temperature: float
 ) -> Array:
     """α τ ln π(a|s), clipped below at -α, to add to the reward."""
-    log_policy = log_softmax(xp, masked(xp, values, legal) / temperature)
-    return MUNCHAUSEN_ALPHA * (
-        temperature * log_policy[xp.arange(len(actions), device=actions.device), actions]
-    ).clip(-1, 0)
+    log_policy = log_softmax(chooser.xp, masked(chooser.xp, values, legal) / temperature)
+    return MUNCHAUSEN_ALPHA * (temperature * chooser.pick(log_policy, actions)).clip(-1, 0)

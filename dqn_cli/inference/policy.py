@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from dqn_cli import engines
 from dqn_cli.agent.actor import Actor
-from dqn_cli.agent.choosing import masked
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.engines.architecture import Architecture
 from dqn_cli.engines.base import Engine
@@ -95,10 +94,10 @@ class Policy:
         self.q.engine.load("online", saved.weights)
         self.q.head.restore(about.head)
         self._decode = self.spaces.actions.decoder()
-        self._outputs_of_shown = self.spaces.actions.outputs_of_shown()
+        self._shows_combinations = self.spaces.actions != self.spaces.actions.shown
         self._lock = threading.Lock()  # an engine has one set of buffers
         self._expects_mask = self.spaces.mask_from is not None
-        self.reset()
+        self._actor = self.new_actor()
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The expected discounted return of each action, in the environment's reward units.
@@ -118,15 +117,15 @@ class Policy:
         actions = self.spaces.actions
         with self._lock, _refusing_misfits():
             self._actor.see_raw(observation)
-            if self._outputs_of_shown is None or not actions.masks_combinations(mask):
-                return self._decode(self._actor.greedy(self._legal(mask, actions))[0])
-            values = self._actor.q_values(self._actor.inputs)[0]
-        best = masked(np, values, self._legal(mask, actions.shown)).argmax()
-        return self._decode(self._outputs_of_shown[best].tolist())
+            if self._shows_combinations and actions.masks_combinations(mask):
+                (choice,) = self._actor.greedy_in_parts(self._legal(mask, actions.shown))
+            else:
+                (choice,) = self._actor.greedy(self._legal(mask, actions))
+        return self._decode(choice)
 
     def reset(self) -> None:
         with self._lock:
-            self._actor = self.new_actor()
+            self._actor.keep([])
 
     def new_actor(self, spaces: Spaces | None = None) -> Actor:
         """An actor with episodes of its own, in an environment with these spaces or training's."""

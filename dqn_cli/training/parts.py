@@ -87,13 +87,12 @@ class Parts:
             ) from error
 
     def bring_back_episodes(self) -> None:
-        if lost := self.episodes.bring_back():
+        if lost := self.agent.rejoin(self.episodes):
             log.warning(
                 f"{len(lost)} of {self.settings.n_envs} episodes could not be brought back, and "
                 "restart: the environment does not repeat itself for a seed, or they were very "
                 "long. The run goes on, but not exactly as an unbroken one."
             )
-            self.agent.abandon(lost, self.episodes.observations)
 
     def _refuse_changes(self, saved: RunState, folder: RunFolder) -> None:
         for name, then in msgspec.structs.asdict(saved.settings).items():

@@ -65,8 +65,7 @@ class Player:
     def hand_back(self) -> None:
         """With one environment, evaluation broke into training's episode. Bring that back."""
         if self._group is None:
-            if lost := self._episodes.bring_back():
-                self._agent.abandon(lost, self._episodes.observations)
+            self._agent.rejoin(self._episodes)
             self._episodes.start_step(self._agent.actions)
 
     def close(self) -> None:
