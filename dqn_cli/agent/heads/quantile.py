@@ -15,6 +15,7 @@ class Quantile(Head):
         super().__init__(settings, device)
         atoms = settings.atoms
         self._levels = device.put((np.arange(atoms, dtype=np.float32) + 0.5) / atoms)
+        self._work: dict[tuple[int, ...], Array] = {}
 
     def values(self, beliefs: Array) -> Array:
         return beliefs.mean(axis=-1)
@@ -26,8 +27,14 @@ class Quantile(Head):
         return (weight * slope * (excess - slope / 2)).mean(axis=1).sum(axis=1)
 
     def gradient(self, chosen: Array, target: Array) -> Array:
-        excess = chosen[:, None, :] - target[:, :, None]
-        above, below = excess.clip(0, 1).mean(axis=1), excess.clip(-1, 0).mean(axis=1)
+        # Arrays this large, if made anew each time, go back to the system and are slow to get.
+        shape = len(chosen), len(self._levels), len(self._levels)
+        if shape not in self._work:
+            self._work[shape] = self._device.zeros((2, *shape), np.dtype(np.float32))
+        excess, clipped = self._work[shape]
+        self.xp.subtract(chosen[:, None, :], target[:, :, None], out=excess)
+        above = self.xp.clip(excess, 0, 1, out=clipped).mean(axis=1)
+        below = self.xp.clip(excess, -1, 0, out=excess).mean(axis=1)
         return (1 - self._levels) * above + self._levels * below
 
     def error(self, chosen: Array, target: Array) -> Array:
