@@ -34,7 +34,7 @@ bench-learning: .venv/installed-dev
 	$(BIN)/python -m benchmarks.learning
 	$(BIN)/python -m benchmarks.held_out
 
-bench-field: .venv/installed-dev
+bench-field: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python -m benchmarks.field
 
 test-gpu: .venv/installed-dev

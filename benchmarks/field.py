@@ -1,37 +1,33 @@
-"""Train on home-made tasks, untuned and against the clock. Fills docs/benchmarks.md."""
+"""Train on home-made tasks, untuned and against the clock, beside PPO and the owner's rule.
+
+Each result replaces its own entry in benchmarks/results/. Fills the README and docs/benchmarks.md.
+"""
 
 import argparse
+import functools
 import os
-import statistics
+import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 import dqn_cli
-from benchmarks import blocks, process
-from benchmarks.tasks.connect4 import ConnectFour
-from benchmarks.tasks.dispatch import Dispatch
-from benchmarks.tasks.inventory import Inventory
-from benchmarks.tasks.wage import Wage
+from benchmarks import field_report, process, results
+from benchmarks.field_tasks import EPISODES, SECONDS, TASKS, Attempt, FieldTask
+from benchmarks.peers import launch
 from dqn_cli.envs.seeds import Purpose, episode_seed
 
-PAGE = process.ROOT / "docs" / "benchmarks.md"
-TASKS = {
-    "dispatch: a list": Dispatch,
-    "Connect Four: a list of columns": ConnectFour,
-    "inventory: 5 parts": Inventory,
-    "a large wage": Wage,
-}
-SEEDS, SECONDS, EPISODES = range(400, 403), 60, 1000
+# The very episodes that `dqn eval` plays.
+EPISODE_SEEDS = [episode_seed(0, Purpose.EVALUATION, number) for number in range(EPISODES)]
 
 
 def mean_return(env: gym.Env, act: Callable[[Any], Any]) -> float:
-    """Over the very episodes that `dqn eval` plays."""
     total = 0.0
-    for number in range(EPISODES):
-        env.reset(seed=episode_seed(0, Purpose.EVALUATION, number))
+    for seed in EPISODE_SEEDS:
+        env.reset(seed=seed)
         terminated = truncated = False
         while not (terminated or truncated):
             _, reward, terminated, truncated, _ = env.step(act(env))
@@ -44,26 +40,54 @@ def at_random(env: Any) -> Any:
     return env.action_space.sample(env.action_masks().astype("i1") if masked else None)
 
 
-def ours(task: type[gym.Env], seed: int) -> float:
+def yardsticks(task: FieldTask, attempt: Attempt) -> dict[str, Any]:
+    env = task.make(**attempt.train | attempt.test)
+    env.action_space.seed(0)
+    scores = {"random": mean_return(env, at_random), "rule": mean_return(env, task.make.rule)}
+    if attempt.test:  # where doing one thing throughout may look clever
+        actions = range(env.action_space.n)
+        scores["constant"] = [mean_return(env, lambda _, action=a: action) for a in actions]
+    return scores
+
+
+def ours(task: FieldTask, attempt: Attempt) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        dqn_cli.train(task, seed=seed, time_limit=SECONDS, run_dir=folder)
-        return dqn_cli.evaluate(folder, task, episodes=EPISODES).mean
+        flags = {"env_args": attempt.train, "eval_env_args": attempt.validate}
+        run = dqn_cli.train(task.make, seed=attempt.seed, time_limit=SECONDS, run_dir=folder, **flags)
+        score = functools.partial(
+            dqn_cli.evaluate, env=task.make, episodes=EPISODES, env_args=attempt.train | attempt.test
+        )
+        best, last = (score(Path(folder, f"{name}.safetensors")).mean for name in ("best", "last"))
+        return {"return": best, "last": last, "steps": run.steps}
+
+
+def measure(side: str, name: str) -> None:
+    task = TASKS[name]
+    if side == "ppo":
+        command = launch.PYTHON, "-m", "benchmarks.peers.field", name
+        runs = [process.run(*command, i, *EPISODE_SEEDS).output for i in range(len(task.attempts))]
+        conditions = results.conditions(launch.PYTHON, launch.PACKAGES["sb3"][:2], "cpu")
+    else:
+        attempts = task.attempts if side == "ours" or task.attempts[0].test else task.attempts[:1]
+        runs = [(ours if side == "ours" else yardsticks)(task, attempt) for attempt in attempts]
+        conditions = results.conditions(Path(sys.executable), ["dqn-cli"], "cpu")
+    file, part = ("ours", side) if side == "yardsticks" else (side, "field")
+    results.save(file, part, name, {"runs": runs, **conditions})
+    print(side, name, runs, flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.field", description=__doc__)
+    sides = "yardsticks", "ours", "ppo"
+    parser.add_argument("--only", nargs="*", choices=sides, default=sides, help="sides to measure")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--core", type=int, default=max(os.sched_getaffinity(0)))
-    process.confine(parser.parse_args().core)
-    rows = []
-    for name, task in TASKS.items():
-        (env := task()).action_space.seed(0)
-        yardsticks = [f"{mean_return(env, act):z,.2f}" for act in (at_random, task.rule)]
-        scores = [ours(task, seed) for seed in SEEDS]
-        spread = f"{min(scores):z,.2f} to {max(scores):z,.2f}"
-        rows.append([name, *yardsticks, f"{statistics.median(scores):z,.2f}", spread])
-        print(*rows[-1], sep=" | ", flush=True)
-    header = ["task", "random", "the owner's rule", "dqn", "worst to best seed"]
-    blocks.fill(PAGE, "field", blocks.table(header, rows))
+    options = parser.parse_args()
+    process.confine(options.core)
+    for name in options.tasks:
+        for side in options.only:
+            measure(side, name)
+    field_report.write()
 
 
 if __name__ == "__main__":

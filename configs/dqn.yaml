@@ -15,3 +15,8 @@ exploration_waits: false
 read_actions: joint
 read_observations: plain
 center_values: false
+price_penalties: false
+weight_decay: 0
+advantage_learning: 0
+log_scales: false
+mirror_boards: false

@@ -7,6 +7,7 @@ import msgspec
 from dqn_cli.agent.actor import Actor, ActorState
 from dqn_cli.agent.exploration import Explorer, ExplorerState
 from dqn_cli.agent.learner import Learner, LearnerState
+from dqn_cli.agent.mirroring import Mirroring
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay.buffer import ReplayBuffer, ReplayState
 from dqn_cli.engines.base import Engine
@@ -45,7 +46,8 @@ class Agent:
             device=engine.device,
             seed=s.seed,
         )
-        self.learner = Learner(self.q, self.replay, settings)
+        mirroring = Mirroring(spaces.observations, engine.device) if s.mirror_boards else None
+        self.learner = Learner(self.q, self.replay, settings, mirroring)
         self.steps = 0
         self.actions: list[Choice] = []  # those of the step that is under way
         self._is_greedy: list[bool] = []  # for each of them

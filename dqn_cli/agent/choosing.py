@@ -26,6 +26,10 @@ class Joint:
     def best(self, values: Array, legal: Array | None) -> Array:
         return masked(self.xp, values, legal).argmax(1)
 
+    def gaps(self, values: Array, legal: Array | None) -> Array:
+        """How far each output lies below the best legal one that it competes with."""
+        return self.pick(values, self.best(values, legal))[:, None] - values
+
     def pick(self, table: Array, actions: Array) -> Array:
         """Each row's entry for its action."""
         return table[self._rows(actions), actions]
@@ -56,12 +60,16 @@ class InParts(Joint):
         self._outputs = [
             device.put(starts[parts, None] + np.arange(n)) for n, parts in alike.items()
         ]
+        self._part_of = device.put(np.repeat(np.arange(len(sizes)), sizes))  # for each output
         self._order = device.put(np.argsort(np.concatenate(list(alike.values()))))
 
     def best(self, values: Array, legal: Array | None) -> Array:
         values = masked(self.xp, values, legal)
         found = [outputs[:, 0] + values[:, outputs].argmax(axis=2) for outputs in self._outputs]
         return self.xp.concatenate(found, axis=1)[:, self._order]
+
+    def gaps(self, values: Array, legal: Array | None) -> Array:
+        return super().pick(values, self.best(values, legal))[:, self._part_of] - values
 
     def pick(self, table: Array, actions: Array) -> Array:
         return super().pick(table, actions).mean(axis=1)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from dqn_cli.agent.mirroring import Mirroring
 from dqn_cli.agent.objective import Objective
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay import Draw, ReplayBuffer
@@ -45,7 +46,7 @@ class LearnerState(msgspec.Struct):
 
 
 class Learner:
-    def __init__(self, q: QFunction, replay: ReplayBuffer, settings: Settings) -> None:
+    def __init__(self, q: QFunction, replay: ReplayBuffer, settings: Settings, mirroring: Mirroring | None = None) -> None:
         s = self._settings = settings
         self._q, self._engine, self._replay = q, q.engine, replay
         self._sampler = (
@@ -53,6 +54,7 @@ class Learner:
             if s.prioritized
             else Uniform(replay)
         )
+        self._mirroring = mirroring
         self.scaling = Scaling(q, replay, settings)
         self.policy_network: Network = "average" if s.average_steps else "online"
         self.updates = self.syncs = self._clock = self._blocks = 0
@@ -92,6 +94,8 @@ class Learner:
     def _descend(self, draw: Draw) -> Objective:
         """The part of `_update` that never leaves the device."""
         batch, size = self._replay.gather(draw), self._settings.batch_size
+        if self._mirroring:
+            self._mirroring.turn(batch)
         objective = Objective(self._q, batch, draw.importance, self._settings)
         for start in range(0, len(batch.actions), size):
             rows = slice(start, start + size)

@@ -3,8 +3,10 @@
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay import Batch
 from dqn_cli.agent.targets import td_target
-from dqn_cli.envs.observations import Array
+from dqn_cli.envs.observations import Array, legal_actions
 from dqn_cli.settings import Settings
+
+ILLEGAL_WEIGHT = 0.5  # beside the TD loss
 
 
 class Objective:
@@ -14,12 +16,8 @@ class Objective:
         self, q: QFunction, batch: Batch, importance: Array | None, settings: Settings
     ) -> None:
         """`importance` says how much each transition counts, if not all alike."""
-        self._head, self._chooser, self._batch, self._importance = (
-            q.head,
-            q.chooser,
-            batch,
-            importance,
-        )
+        self._head, self._chooser, self._batch = q.head, q.chooser, batch
+        self._importance, self._gap_share = importance, settings.gap_share
         self._targets = td_target(q, batch, settings)
         self._chosen = q.head.xp.empty_like(self._targets)  # the outputs for the actions taken
 
@@ -28,8 +26,16 @@ class Objective:
         actions, size = self._batch.actions[rows], len(outputs)
         self._chosen[rows] = chosen = self._chooser.pick(outputs, actions)
         share = 1 / size if self._importance is None else self._importance[rows, None] / size
+        if self._gap_share:  # advantage learning (Baird 1999; Bellemare et al. 2016)
+            legal = legal_actions(self._batch.observations)
+            gaps = self._chooser.gaps(outputs[..., 0], None if legal is None else legal[rows])
+            self._targets[rows, 0] -= self._gap_share * self._chooser.pick(gaps, actions)
         gradient = share * self._head.gradient(chosen, self._targets[rows])
-        return self._chooser.spread(gradient, actions, outputs)
+        whole = self._chooser.spread(gradient, actions, outputs)
+        if self._gap_share and legal is not None:
+            # Keep illegal actions from the top, so that the gaps can be read without a mask.
+            whole[..., 0] -= gaps.clip(None, 0) * (ILLEGAL_WEIGHT / size)
+        return whole
 
     def loss(self) -> Array:
         return self._head.loss(self._chosen, self._targets).mean()

@@ -14,6 +14,7 @@ class QFunction:
         self.engine = engine
         self.head = make_head(settings, engine.device)
         self.chooser = make_chooser(engine.device, engine.architecture.parts)
+        self.gap_share = settings.gap_share  # of each gap between outputs, what learning added
 
     def values(self, network: Network, inputs: Observations, noise: bool = False) -> np.ndarray:
         """[rows, actions] on the host, in the head's units, for inputs on the host."""

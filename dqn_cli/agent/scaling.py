@@ -4,6 +4,8 @@ import msgspec
 import numpy as np
 
 from dqn_cli.agent.heads import HeadState
+from dqn_cli.agent.input_scales import fit_inputs
+from dqn_cli.agent.penalties import Penalties, Pricing
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay import ReplayBuffer
 from dqn_cli.engines.base import NETWORKS
@@ -13,20 +15,12 @@ GROWTH = 1.25  # fit again when the run has grown by this factor
 OBSERVATIONS, NUMBERS, RETURNS, OUTPUTS = 4096, 1_000_000, 512, 2048  # the most in a sample
 
 
-def standardisation(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The shift and the scale of each column. One that is rarely not 0 is not blown up."""
-    shift = numbers.mean(axis=0, dtype=np.float64)
-    deviations = numbers - shift
-    spread = np.maximum(deviations.std(axis=0), abs(deviations).max(axis=0) / 5)
-    spread = np.where(spread > 1e-30, spread, np.where(abs(shift) > 1e-30, abs(shift), 1))
-    return shift.astype(np.float32), (1 / spread).astype(np.float32)
-
-
 class ScalingState(msgspec.Struct):
     due: float
     outputs_fitted: bool
     fits_inputs: bool
     head: HeadState
+    pricing: Pricing | None = None
 
 
 class Scaling:
@@ -34,17 +28,24 @@ class Scaling:
 
     def __init__(self, q: QFunction, replay: ReplayBuffer, settings: Settings) -> None:
         self._q, self._engine, self._replay, self._gamma = q, q.engine, replay, settings.gamma
+        self._penalties = Penalties(replay)
+        self._prices_penalties = settings.price_penalties
         self._due = 0.0
         self._searched = 0  # how far the replay has been searched for a first reward
         self.outputs_fitted = False  # until a reward other than 0 is seen
-        self.fits_inputs = settings.normalize_observations
+        architecture = q.engine.architecture
+        on_boards = architecture.frame_stack * sum(map(len, architecture.boards))
+        self.fits_inputs = settings.normalize_observations and on_boards < architecture.numbers
 
     def refresh(self, steps: int) -> None:
+        self._penalties.catch_up()
         if steps < self._due and (self.outputs_fitted or not self._new_reward()):
             return
-        self._due, engine = steps * GROWTH, self._engine
         if self.fits_inputs and "numbers" in self._replay.observations:
             self._fit_inputs()
+        self._due, engine = steps * GROWTH, self._engine
+        if self._prices_penalties:
+            self._penalties.fit()
         if self.rewards().any():
             if change := self._q.head.fit_scale(self, first=not self.outputs_fitted):
                 for network in NETWORKS:
@@ -53,8 +54,10 @@ class Scaling:
             self.outputs_fitted = True
 
     def rewards(self) -> np.ndarray:
-        columns, filled = self._replay.columns, len(self._replay)
-        return columns["reward"][:filled][columns["back"][:filled] > 0]
+        """Those of the replay's steps, but for huge penalties."""
+        replay, pricing, filled = self._replay, self._penalties.pricing, len(self._replay)
+        rewards = replay.rewards_to_learn[:filled][replay.columns["back"][:filled] > 0]
+        return rewards[rewards > pricing.floor] if pricing else rewards
 
     def terminates(self) -> bool:
         columns, filled = self._replay.columns, len(self._replay)
@@ -75,12 +78,14 @@ class Scaling:
         return rows[np.random.default_rng(replay.written).integers(len(rows), size=OUTPUTS)]
 
     def state(self) -> ScalingState:
-        return ScalingState(self._due, self.outputs_fitted, self.fits_inputs, self._q.head.state())
+        head, pricing = self._q.head.state(), self._penalties.pricing
+        return ScalingState(self._due, self.outputs_fitted, self.fits_inputs, head, pricing)
 
     def restore(self, state: ScalingState) -> None:
         self._due, self.outputs_fitted = state.due, state.outputs_fitted
         self.fits_inputs = state.fits_inputs
         self._q.head.restore(state.head)
+        self._penalties.restore(state.pricing)
 
     def _new_reward(self) -> bool:
         replay, start = self._replay, self._searched
@@ -94,6 +99,7 @@ class Scaling:
         rows = np.random.default_rng(self._replay.written).integers(len(self._replay), size=count)
         sample = engine.device.get(engine.device.take(numbers, engine.device.put(rows)))
         if sample.dtype != bool:
-            weights = engine.architecture.input_scaling(sample, standardisation)
+            knees = engine.weights("online").get("knee") if self._due else None
+            weights = fit_inputs(engine.architecture, sample, knees)
             for network in NETWORKS:
                 engine.load(network, weights)

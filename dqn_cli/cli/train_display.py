@@ -42,6 +42,11 @@ def _clock(seconds: float) -> str:
 
 
 def _describe(leaf: Leaf) -> str:
+    if board := leaf.board:
+        held = [f"{board.kind_count} kind(s) of cell"] * bool(board.kinds)
+        held += [f"{len(board.amounts)} amount(s) in each cell"] * bool(board.amounts)
+        seen = ", seen from the player" * (board.player is not None)
+        return f"a {board.height}×{board.width} board with {' and '.join(held)}{seen}"
     if leaf.kind == "image":
         return "a {}×{} image, {} channel(s) (height × width, from shape {})".format(
             *leaf.image_shape, leaf.shape
@@ -54,12 +59,13 @@ def _describe(leaf: Leaf) -> str:
 
 def _describe_observations(spaces: Spaces) -> str:
     layout, parts, listed = spaces.observations, [], []
-    if items := spaces.items:
+    if (items := spaces.items) and not items.patches:
         listed = [layout.of_kind("numbers")[place] for place, _ in items.axes]
         parts.append("a list of {} items with {} numbers each".format(*items.columns(layout).shape))
         parts[0] += ", one for each action" * items.are_actions
     parts += [_describe(leaf) for leaf in layout.leaves if leaf not in listed]
-    return ", ".join(parts[:4]) + ", …" * (len(parts) > 4)
+    shared = ", with an action for each cell" * bool(items and items.patches)
+    return ", ".join(parts[:4]) + ", …" * (len(parts) > 4) + shared
 
 
 def _describe_actions(actions: ActionLayout) -> str:

@@ -8,7 +8,9 @@ import msgspec
 import numpy as np
 
 from dqn_cli.engines.kernels import ITEM_WIDTH
+from dqn_cli.envs.boards import logarithmic
 from dqn_cli.envs.group import Spaces
+from dqn_cli.envs.observations import Array
 from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
 from dqn_cli.usercode import Name
@@ -58,11 +60,13 @@ class Architecture(msgspec.Struct, frozen=True):
     actions: int  # outputs, each with its atoms
     parts: tuple[int, ...] = ()  # how many of them belong to each part, for actions in parts
     items: Items | None = None
+    boards: tuple[range, ...] = ()  # the columns, in one frame, of those that come ready scaled
     atoms: int = 1
     layer_norm: bool = False
     dueling: bool = False
     noisy: bool = False
     clip_inputs: bool = False
+    log_scales: bool = False  # whether a number with a `knee` above 0 is read by its logarithm
     factory: Name | None = None  # what makes the user's own module
 
     @classmethod
@@ -82,11 +86,13 @@ class Architecture(msgspec.Struct, frozen=True):
             actions=spaces.actions.outputs,
             parts=tuple(spaces.actions.sizes) if spaces.actions.in_parts else (),
             items=_items(spaces, depth),
+            boards=_ready_scaled(spaces),
             atoms=settings.atoms_per_action,
             layer_norm=settings.layer_norm,
             dueling=settings.dueling,
             noisy=settings.noisy,
             clip_inputs=settings.normalize_observations,
+            log_scales=settings.normalize_observations and settings.log_scales and bool(numbers),
             factory=own_network(settings.network),
         )
         if architecture.size > MAX_WEIGHTS:
@@ -140,6 +146,8 @@ class Architecture(msgspec.Struct, frozen=True):
     def shapes(self, features: int) -> dict[str, tuple[int, ...]]:
         """The weights that both engines have, when `features` numbers enter the first layer."""
         shapes: dict[str, tuple[int, ...]] = {"shift": (self.numbers,), "scale": (self.numbers,)}
+        if self.log_scales:
+            shapes["knee"] = (self.numbers,)
         shapes["table"] = self.table_rows, self.widths[0]
         for layer, (fan_in, width) in enumerate(
             zip((features, *self.hidden), self.widths, strict=True)
@@ -159,19 +167,20 @@ class Architecture(msgspec.Struct, frozen=True):
         last = f"layers.{len(self.hidden)}.", "items.output"
         return name.startswith(last) or (name == "table" and not self.hidden)
 
-    def input_scaling(self, sample: np.ndarray, fit: Callable[[np.ndarray], Any]) -> Weights:
-        """The shift and the scale of the numbers, which `fit` finds for each column of a matrix.
+    def for_each_number(
+        self, sample: np.ndarray, fit: Callable[[np.ndarray], np.ndarray], on_boards: float
+    ) -> np.ndarray:
+        """What `fit` finds for each column of `sample`, whose rows are single frames.
 
-        `sample` holds single frames. The items of a list share theirs.
+        The items of a list share theirs. A board comes ready scaled, which keeps its zeros.
         """
-        shift, scale = fit(sample)
+        found = fit(sample)
         if self.items:
             columns = self.items.columns[:, : self.items.columns.shape[1] // self.frame_stack]
-            shift[columns], scale[columns] = fit(sample[:, columns].reshape(-1, columns.shape[1]))
-        return {
-            "shift": np.tile(shift, self.frame_stack),
-            "scale": np.tile(scale, self.frame_stack),
-        }
+            found[columns] = fit(sample[:, columns].reshape(-1, columns.shape[1]))
+        for board in self.boards:
+            found[board] = on_boards
+        return found
 
     def with_outputs_mapped(self, weights: Weights, change: OutputMap) -> Weights:
         """The output weights of a network that gives what these do, after the change."""
@@ -197,7 +206,7 @@ class Architecture(msgspec.Struct, frozen=True):
         weights = {"shift": np.zeros(self.numbers, "f4"), "scale": np.ones(self.numbers, "f4")}
         shapes = self.shapes(features)
         for name, shape in shapes.items():
-            if name == "items.places":  # all places start alike
+            if name in ("knee", "items.places"):
                 weights[name] = np.zeros(shape, "f4")
             elif name.startswith("items."):
                 fan_in = shapes[name.replace("bias", "weight")][1]
@@ -216,9 +225,26 @@ def _items(spaces: Spaces, frames: int) -> Items | None:
     (size,) = spaces.observations.fields["numbers"].shape
     columns = np.hstack([columns + frame * size for frame in range(frames)])
     context = np.arange(frames * size)
-    if spaces.items.are_actions and len(columns) > SHORT_LIST:  # otherwise it may be no list at all
+    is_sure = spaces.items.are_actions and len(columns) > SHORT_LIST and not spaces.items.patches
+    if is_sure:  # otherwise it may be no list at all
         context = np.setdiff1d(context, columns)
     return Items(columns, context, spaces.items.are_actions)
+
+
+def _ready_scaled(spaces: Spaces) -> tuple[range, ...]:
+    """Boards whose cells move among the inputs, so that no one cell may have a scale of its own."""
+    layout, patches = spaces.observations, bool(spaces.items and spaces.items.patches)
+    return tuple(
+        layout.columns[leaf]
+        for leaf in layout.leaves
+        if leaf.board and (patches or leaf.board.player is not None)
+    )
+
+
+def through_knees(xp: Any, numbers: Array, knees: Array) -> Array:
+    """Those with a knee above 0 stay straight up to it, and grow as a logarithm beyond."""
+    bent = knees > 0
+    return xp.where(bent, logarithmic(xp, numbers / xp.where(bent, knees, 1)), numbers)
 
 
 def is_noise(name: str) -> bool:

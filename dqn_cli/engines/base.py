@@ -47,6 +47,9 @@ class Device:
     def take(self, values: Array, rows: Array) -> Array:
         return values.take(rows, axis=0)
 
+    def take_columns(self, values: Array, columns: Array) -> Array:
+        return values.take(columns, axis=-1, mode="wrap")  # which skips the check of bounds
+
     def sum_into_columns(self, columns: Array, values: Array) -> Array:
         """Scatter within each row: `result[i, columns[i, j]] += values[i, j]`."""
         rows, width = values.shape

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from dqn_cli.engines import kernels
-from dqn_cli.engines.architecture import Architecture, Weights
+from dqn_cli.engines.architecture import Architecture, Weights, through_knees
 from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Device, EngineState, Network
 from dqn_cli.engines.compiled_items import ITEM_WEIGHTS, ItemLayers
 from dqn_cli.engines.kernels import LINE, aligned_zeros
@@ -26,6 +26,8 @@ class CompiledEngine:
         self._shapes = a.shapes(a.inputs)
         self._offsets, plan, size = _lay_out(a)
         self._flat = {part: aligned_zeros(size) for part in (*NETWORKS, *MOMENTS)}
+        self._knees = {part: np.zeros(a.numbers, np.float32) for part in self._flat}
+        self._has_knees = dict.fromkeys(self._flat, False)
         self._updates = 0
         self._copied_at = dict.fromkeys(NETWORKS, 0)
         self._last_seen = np.zeros(a.table_rows, np.int64)  # the update that last moved each row
@@ -109,6 +111,9 @@ class CompiledEngine:
             )
         if numbers is not None:
             self._numbers[:rows] = numbers if numbers.ndim == 3 else numbers[:, None]
+            if self._has_knees[network]:
+                flat = self._numbers[:rows].reshape(rows, -1)
+                flat[:] = through_knees(np, flat, self._knees[network])
         if indices is not None:
             np.add(indices.reshape(rows, -1), self._table_offsets, out=self._indices[:rows])
         if items := self._items:
@@ -122,7 +127,7 @@ class CompiledEngine:
         return self.predict("online", inputs)
 
     def backward(self, output_gradient: np.ndarray) -> None:
-        a, rows = self.architecture, len(output_gradient)
+        a, s, rows = self.architecture, self._settings, len(output_gradient)
         self._outputs[:rows] = output_gradient
         if items := self._items:
             items.score_backward(rows)
@@ -131,9 +136,9 @@ class CompiledEngine:
             items.encode_backward(rows)
         self._updates += 1
         correction = math.sqrt(1 - 0.999**self._updates)
-        step_size = self._settings.learning_rate * correction / (1 - 0.9**self._updates)
-        max_norm = self._settings.max_grad_norm
-        self._adam(rows * a.lookups, self._updates, step_size, ADAM_EPSILON * correction, max_norm)
+        step_size = s.learning_rate * correction / (1 - 0.9**self._updates)
+        limits = ADAM_EPSILON * correction, s.max_grad_norm, s.learning_rate * s.weight_decay
+        self._adam(rows * a.lookups, self._updates, step_size, *limits)
 
     def blend(self, follower: Network, rate: float) -> None:
         self._blend[follower](rate, self._copied_at[follower])
@@ -157,8 +162,11 @@ class CompiledEngine:
     def _write(self, part: str, weights: Weights) -> None:
         for name, values in weights.items():
             self._view(part, name)[...] = values
+        self._has_knees[part] = bool(self._knees[part].any())
 
     def _view(self, part: str, name: str) -> np.ndarray:
+        if name == "knee":  # no kernel reads it
+            return self._knees[part]
         shape = self._shapes[name]
         flat = self._flat[part][self._offsets[name] :][: math.prod(shape)]
         return flat.reshape(shape, order="F" if name.endswith("weight") else "C")

@@ -46,6 +46,9 @@ class TorchDevice(Device):
     def take(self, values: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         return values.index_select(0, rows.ravel()).view(*rows.shape, *values.shape[1:])
 
+    def take_columns(self, values: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+        return values.index_select(-1, columns)
+
     def sum_into_columns(self, columns: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         columns = columns.long().clip(0, values.shape[1] - 1)
         return torch.zeros_like(values).scatter_add_(1, columns, values)

@@ -102,7 +102,7 @@ class TorchEngine:
             weights, gradients, means, squares, [], steps,
             fused=True, capturable=self._settings.cuda_graph, amsgrad=False, maximize=False,
             lr=self._settings.learning_rate, beta1=0.9, beta2=0.999, eps=ADAM_EPSILON,
-            weight_decay=0,
+            weight_decay=self._settings.weight_decay, decoupled_weight_decay=True,
         )  # fmt: skip
         torch.set_flush_denormal(False)
         self._gradient.zero_()

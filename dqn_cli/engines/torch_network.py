@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dqn_cli import usercode
-from dqn_cli.engines.architecture import Architecture, Items
+from dqn_cli.engines.architecture import Architecture, Items, through_knees
 from dqn_cli.engines.kernels import ITEM_WIDTH
 from dqn_cli.envs.observations import Observations
 from dqn_cli.errors import InputError
@@ -89,6 +89,7 @@ class ItemLayers(nn.Module):
 class QNetwork(nn.Module):
     shift: Tensor
     scale: Tensor
+    knee: Tensor
     table: Tensor  # not a parameter: the engine updates only the rows that were looked up
     table_offsets: Tensor
 
@@ -113,7 +114,7 @@ class QNetwork(nn.Module):
             Linear(i, o, a.noisy) for i, o in zip(fan_ins, a.widths, strict=True)
         )
         weights = {k: torch.from_numpy(v) for k, v in a.initial_weights(features, seed).items()}
-        for name in ("shift", "scale", "table"):
+        for name in ("shift", "scale", "table", *["knee"] * a.log_scales):
             self.register_buffer(name, weights[name])
         self.register_buffer(
             "table_offsets", torch.from_numpy(a.table_offsets).long(), persistent=False
@@ -157,7 +158,9 @@ class QNetwork(nn.Module):
         return x
 
     def _scaled(self, numbers: Tensor) -> Tensor:
-        x = (numbers.flatten(1).float() - self.shift) * self.scale
+        x = numbers.flatten(1).float()
+        x = through_knees(torch, x, self.knee) if self.architecture.log_scales else x
+        x = (x - self.shift) * self.scale
         return x.clamp(-INPUT_LIMIT, INPUT_LIMIT) if self.architecture.clip_inputs else x
 
     def _features(

@@ -1,6 +1,5 @@
 """Find a list of like items among an observation's numbers, such as jobs or other vehicles."""
 
-import itertools
 import math
 
 import msgspec
@@ -20,16 +19,18 @@ class ItemList(msgspec.Struct, frozen=True):
     length: int
     axes: tuple[tuple[int, int], ...]  # each leaf's place among the numbers' leaves, and that axis
     are_actions: bool  # whether action i chooses item i
+    patches: bool = False  # whether the items are the cells of a board, with their neighbours
 
     def columns(self, layout: ObservationLayout) -> np.ndarray:
         """[items, features]: where each feature lies in the field "numbers"."""
-        leaves = layout.of_kind("numbers")
-        starts = [0, *itertools.accumulate(math.prod(leaf.shape) for leaf in leaves)]
-        blocks = [
-            np.arange(starts[i], starts[i + 1]).reshape(leaves[i].shape).swapaxes(0, axis)
-            for i, axis in self.axes
-        ]
-        return np.hstack([block.reshape(self.length, -1) for block in blocks])
+        leaves, blocks = layout.of_kind("numbers"), []
+        for place, axis in self.axes:
+            columns = np.array(layout.columns[leaf := leaves[place]])
+            if leaf.board:
+                blocks.append(columns[leaf.board.patches()])
+            else:
+                blocks.append(columns.reshape(leaf.shape).swapaxes(0, axis).reshape(self.length, -1))
+        return np.hstack(blocks)
 
 
 def looks_like_a_list(box: Box, actions: ActionLayout, reading: str) -> bool:
@@ -46,14 +47,17 @@ def find_list(layout: ObservationLayout, actions: ActionLayout, reading: str) ->
         return None
     leaves = layout.of_kind("numbers")
     count = actions.count if len(actions.sizes) == 1 else None
-    matrices = [leaf for leaf in leaves if len(leaf.shape) == 2]
+    for place, leaf in enumerate(leaves):
+        if count and leaf.board and leaf.board.chosen_by(count) == "cells":
+            return ItemList(count, ((place, 0),), True, True)  # which makes a convolution
+    matrices = [leaf for leaf in leaves if len(leaf.shape) == 2 and not leaf.board]
     if reading == "list" and matrices:
         lengths = [max(matrices, key=lambda leaf: math.prod(leaf.shape)).shape[0]]
     else:
         lengths = [length for leaf in matrices if (length := _items_in(leaf, count))]
         # One vector may be as long as anything by chance, and a mask always is.
         vectors = [x for x in leaves if x.shape == (count,) and x.path[-1:] != ("action_mask",)]
-        if count and len(vectors) > (reading == "auto"):
+        if count and len(vectors) > (reading != "list"):
             lengths.append(count)
         lengths = [length for length in lengths if length >= FEWEST_ITEMS or reading == "list"]
     if not lengths and reading == "list":
@@ -74,6 +78,6 @@ def _items_in(matrix: Leaf, actions: int | None) -> int | None:
 
 def _along(leaves: list[Leaf], length: int, are_actions: bool) -> ItemList:
     """The list of all leaves that have an axis of this length."""
-    members = {i: x for i, x in enumerate(leaves) if len(x.shape) <= 2 and length in x.shape}
+    members = {i: x for i, x in enumerate(leaves) if len(x.shape) <= 2 and length in x.shape and not x.board}
     axes = tuple((i, leaf.shape.index(length)) for i, leaf in members.items())
     return ItemList(length, axes, are_actions)

@@ -1,5 +1,6 @@
 """Encode observations of any nesting as a few arrays: the form of the replay and the network."""
 
+import itertools
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ import msgspec
 import numpy as np
 from gymnasium import Space, spaces
 
+from dqn_cli.envs.boards import Board
 from dqn_cli.errors import BadStep, InputError
 
 log = logging.getLogger(__name__)
@@ -52,6 +54,12 @@ class Leaf(msgspec.Struct, frozen=True):
     sizes: tuple[int, ...] = ()  # and how many values it has
     height_axis: int | None = None  # of pictures; the width follows it, the rest are channels
     brightest: float = 1.0
+    board: Board | None = None  # how to read it, if it is one
+
+    @property
+    def size(self) -> int:
+        """How many numbers it adds to its field."""
+        return self.board.size if self.board else math.prod(self.shape)
 
     @property
     def name(self) -> str:
@@ -81,10 +89,19 @@ class Leaf(msgspec.Struct, frozen=True):
 
     def arrange(self, xp: Any, rows: Array) -> Array:
         """Rows in the form of their field: flat, or for an image with the channels last."""
+        if self.board:
+            return self.board.features(xp, self.by_channel(xp, rows))
         if self.kind != "image":
             return rows if rows.ndim == 2 else rows.reshape(-1, math.prod(self.shape))
         height = 1 + (self.height_axis or 0)
         return xp.moveaxis(rows, (height, height + 1), (1, 2)).reshape(-1, *self.image_shape)
+
+    def by_channel(self, xp: Any, rows: Array) -> Array:
+        """Rows of a board as [rows, channels, height, width]."""
+        (height, width, channels), axis = self.image_shape, 1 + (self.height_axis or 0)
+        if axis + 2 < rows.ndim:
+            rows = xp.moveaxis(rows, (axis, axis + 1), (-2, -1))
+        return rows.reshape(-1, channels, height, width)
 
 
 class ObservationLayout(msgspec.Struct, frozen=True, dict=True):
@@ -106,6 +123,22 @@ class ObservationLayout(msgspec.Struct, frozen=True, dict=True):
     def of_kind(self, kind: str) -> list[Leaf]:
         return [leaf for leaf in self.leaves if leaf.kind == kind]
 
+    def with_boards_of(self, trained: "ObservationLayout") -> "ObservationLayout":
+        """This layout, in which the arrays that were read as boards in training are so again."""
+        boards = {(x.path, x.shape, x.dtype): x for x in trained.leaves if x.board}
+        return ObservationLayout(tuple(boards.get((x.path, x.shape, x.dtype), x) for x in self.leaves))
+
+    @cached_property
+    def columns(self) -> dict[Leaf, range]:
+        """Where each leaf lies in the field "numbers"."""
+        leaves = self.of_kind("numbers")
+        ends = itertools.accumulate(leaf.size for leaf in leaves)
+        return {x: range(end - x.size, end) for x, end in zip(leaves, ends, strict=True)}
+
+    @cached_property
+    def boards(self) -> list[Leaf]:
+        return [leaf for leaf in self.leaves if leaf.board]
+
     @cached_property
     def members(self) -> dict[str, list[Leaf]]:
         """The leaves that make up each field."""
@@ -119,10 +152,10 @@ class ObservationLayout(msgspec.Struct, frozen=True, dict=True):
             name: Field(
                 leaves[0].image_shape
                 if leaves[0].kind == "image"
-                else (sum(math.prod(leaf.shape) for leaf in leaves),),
+                else (sum(leaf.size for leaf in leaves),),
                 np.dtype("int32")
                 if name == "indices"
-                else np.result_type(*(x.dtype for x in leaves)),
+                else np.result_type(*((x.board or x).dtype for x in leaves)),
             )
             for name, leaves in self.members.items()
         }
@@ -162,6 +195,8 @@ class ObservationLayout(msgspec.Struct, frozen=True, dict=True):
                 raise BadStep(f"{culprit} is NaN or infinite in float32")
             elif values.ndim > 2:
                 fields[name] = np.ascontiguousarray(values)
+            elif self.boards:
+                fields[name] = values.astype(self.fields[name].dtype, copy=False)
         return fields
 
 
@@ -182,9 +217,9 @@ def legal_actions(observations: Observations) -> Array | None:
 def _culprit(leaves: list[Leaf], wrong: np.ndarray) -> str:
     column = int(np.argmax(wrong.reshape(len(wrong), -1).any(axis=0)))
     for leaf in leaves:
-        if column < math.prod(leaf.shape):
+        if column < leaf.size:
             break
-        column -= math.prod(leaf.shape)
+        column -= leaf.size
     return f"{leaf.name}[{column}]" if len(leaf.shape) == 1 else leaf.name
 
 

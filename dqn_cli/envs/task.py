@@ -6,10 +6,9 @@ import logging
 import gymnasium as gym
 import numpy as np
 
-from dqn_cli.envs import atari
+from dqn_cli.envs import atari, reading
 from dqn_cli.envs.actions import ActionLayout
 from dqn_cli.envs.group import EnvGroup, LocalGroup, Spaces, close_env
-from dqn_cli.envs.lists import find_list, looks_like_a_list
 from dqn_cli.envs.observations import ObservationLayout
 from dqn_cli.envs.probe import probe
 from dqn_cli.envs.source import EnvLike, Source, wrappers_of
@@ -31,14 +30,15 @@ class Task:
     normaliser: str | None = None  # a wrapper whose running statistics we could not save
     step_limit: int | None
 
-    def __init__(self, env: EnvLike, settings: Settings) -> None:
+    def __init__(self, env: EnvLike, settings: Settings, like: Spaces | None = None) -> None:
+        """`like` has the spaces that a network was trained on, so that these are read alike."""
         self.source = Source(env, settings.env_args, settings.max_episode_steps)
         self.atari = atari.options(self.source)
         self._seed = settings.seed
         self._unused: list[gym.Env] = []
         self._slow, self._workers = False, 0
         try:
-            self._examine_atari(self.atari) if self.atari else self._examine(settings)
+            self._examine_atari(self.atari) if self.atari else self._examine(settings, like)
         except BaseException:
             self.close()
             raise
@@ -125,9 +125,10 @@ class Task:
         self.step_limit = options["max_num_frames_per_episode"] // atari.FRAME_SKIP
         self._workers = cores()
 
-    def _examine(self, settings: Settings) -> None:
+    def _examine(self, settings: Settings, like: Spaces | None) -> None:
         self._unused.append(env := self.source.make())
-        self.spaces, seconds, cpu_seconds = probe(env, _read(env, settings))
+        spaces, seconds, cpu_seconds = probe(env, reading.as_declared(env, settings, like))
+        self.spaces = reading.with_structure(env, spaces, settings, like)
         self.step_limit = self.source.max_episode_steps
         if not self.step_limit and env.has_wrapper_attr("_max_episode_steps"):
             self.step_limit = env.get_wrapper_attr("_max_episode_steps")
@@ -140,16 +141,3 @@ class Task:
             self._workers = max(cores(), WAITING_WORKERS)
         elif self._slow and cores() > 1:
             self._workers = cores()
-
-
-def _read(env: gym.Env, settings: Settings) -> Spaces:
-    of_actions = settings.read_actions if settings.can_learn_parts else "joint"
-    actions = ActionLayout.of(env.action_space, settings.discretize, of_actions)
-    # A network that the user has chosen reads the observation in its own way.
-    reading = settings.read_observations if settings.network == "auto" else "plain"
-    observations = ObservationLayout.of(
-        env.observation_space,
-        settings.network,
-        lambda box: looks_like_a_list(box, actions, reading),
-    )
-    return Spaces(observations, actions, items=find_list(observations, actions, reading))

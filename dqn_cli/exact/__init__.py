@@ -128,7 +128,7 @@ def _describe(env: EnvLike | None, policy: Policy | None, env_args: dict[str, An
         task = open_task(policy, env, env_args)
     elif env is not None:
         # With `discretize`, a continuous task gets the table's refusal, and not training's.
-        task = Task(env, Settings(env_args=env_args or {}, discretize=2))
+        task = Task(env, Settings(env_args=env_args or {}, discretize=2, read_observations="plain"))
     else:
         raise InputError("Name a task, such as --env FrozenLake-v1, or give a --checkpoint.")
     task.close()

@@ -71,10 +71,8 @@ def open_task(
 ) -> Task:
     """The environment to try a policy on, checked to have the spaces that it was trained on."""
     source = policy.source(env, env_args)
-    task = Task(
-        source.env,
-        replace(policy.settings, env_args=source.arguments, **policy.spaces.reading, **changes),
-    )
+    settings = replace(policy.settings, env_args=source.arguments, **changes)
+    task = Task(source.env, settings, like=policy.spaces)
     if not task.spaces.matches(policy.spaces):
         task.close()
         raise InputError(

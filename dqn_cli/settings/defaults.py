@@ -37,13 +37,34 @@ IMAGE = {
 ATARI = {"frame_stack": 4, "clip_rewards": True, "life_loss_ends": True}
 
 
+BOARD = {
+    "n_steps": 2,
+    "weight_decay": 0.1,
+    "advantage_learning": 0.7,
+    "exploration_final_eps": 0.002,
+    "exploration_top_eps": 0.1,
+    "average_steps": 16_000,
+    "patience": 500_000,
+}
+PLAYER = BOARD | {
+    "batch_size": 128,
+    "train_freq": 8,
+    "gamma": 0.96,
+    "weight_decay": 0.05,
+    "advantage_learning": 0.3,
+    "exploration_final_eps": 0.001,
+    "exploration_top_eps": 0.03,
+    "target_update_interval": 500,
+}
 LIST = {"n_steps": 15}
 PARTS: dict[str, Any] = {"n_steps": 2, "exploration_top_eps": 0.1, "average_steps": 4000}
 
-Kind = Literal["numbers", "list", "table", "grid", "image", "atari"]
+Kind = Literal["numbers", "list", "board", "player", "table", "grid", "image", "atari"]
 BY_KIND: dict[Kind, dict[str, Any]] = {
     "numbers": {},
     "list": LIST,
+    "board": BOARD,
+    "player": PLAYER,
     "table": TABLE,
     "grid": GRID,
     "image": IMAGE,

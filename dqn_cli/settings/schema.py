@@ -55,9 +55,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "How many of the latest observations the network sees.")] = 1
     discretize: Annotated[Annotated[int, Meta(ge=2, le=4096)] | None, about(ENV,
         "Turn each continuous action into this many values, bounds included.")] = None
-    read_observations: Annotated[Literal["auto", "list", "plain"], about(ENV,
-        "list: a matrix holds like items, a row each, which share their weights. plain: every "
-        "number has its own. auto: by the shapes.")] = "auto"
+    read_observations: Annotated[Literal["auto", "board", "list", "plain"], about(ENV,
+        "board: an array is a grid of cells. list: a matrix holds like items, a row each. plain: "
+        "every number has weights of its own. auto: by the shapes, and by a few steps of play.")] = "auto"
     read_actions: Annotated[Literal["auto", "joint", "parts"], about(ENV,
         "Learn an action of several parts jointly, or a part at a time. auto: in parts above "
         "100 combinations.")] = "auto"
@@ -91,10 +91,14 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "Highest atom of a categorical head. Unset: found from the data.")] = None
     normalize_observations: Annotated[bool, about(NETWORK,
         "Standardise numeric observations, from the replay.")] = True
+    log_scales: Annotated[bool, about(NETWORK,
+        "Before that, take the logarithm of those that span many powers of ten.")] = True
     scale_values: Annotated[bool, about(NETWORK,
         "Predict values in units of a typical reward, from the replay.")] = True
     center_values: Annotated[bool, about(NETWORK,
         "Where no episode terminates, take the median reward off before learning.")] = True
+    price_penalties: Annotated[bool, about(NETWORK,
+        "Learn a huge penalty as a moderate one, and as a toll on the steps that risk it.")] = True
     average_steps: Annotated[Count, about(NETWORK,
         "Evaluate and save a moving average of the weights over about this many steps, or "
         "fewer early on. 0: the weights themselves.")] = 400
@@ -103,6 +107,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     learning_rate: Annotated[float, Meta(gt=0, le=1e30), about(LEARNING,
         "Adam's step size.")] = 1e-3
+    weight_decay: Annotated[float, Meta(ge=0, le=1000), about(LEARNING,
+        "Each update shrinks the weights by this times the learning rate, as in AdamW.")] = 0
     batch_size: Annotated[int, Meta(ge=1, le=65_536), about(LEARNING,
         "Transitions in an update.")] = 64
     gamma: Annotated[Fraction, about(LEARNING,
@@ -113,12 +119,17 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "End an n-step window before the first exploratory action (Watkins).")] = True
     double: Annotated[bool, about(LEARNING,
         "Let the online network choose the next action, and the target network value it.")] = False
+    advantage_learning: Annotated[float, Meta(ge=0, lt=1), about(LEARNING,
+        "Widen the gaps between actions while learning: each target is lowered by this share of "
+        "its gap to the best. Q-values mean the same. For a scalar head.")] = 0
     munchausen: Annotated[bool, about(LEARNING,
         "Use soft targets, with the scaled log-policy added to the reward.")] = False
     munchausen_temperature: Annotated[float, Meta(ge=1e-6, le=1e6), about(LEARNING,
         "Temperature of the Munchausen policy.")] = 0.03
     loss: Annotated[Literal["mse", "huber"], about(LEARNING,
         "The TD loss of a scalar head.")] = "mse"
+    mirror_boards: Annotated[bool, about(LEARNING,
+        "Also learn from mirrored and turned boards, where the actions can follow.")] = True
     learning_starts: Annotated[Count, about(LEARNING,
         "Random steps before the first update.")] = 1000
     train_freq: Annotated[Positive, about(LEARNING,
@@ -184,6 +195,11 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return 1 if self.head == "scalar" else self.atoms
 
     @property
+    def gap_share(self) -> float:
+        """Munchausen targets widen the gaps in their own way."""
+        return self.advantage_learning if self.head == "scalar" and not self.munchausen else 0
+
+    @property
     def can_learn_parts(self) -> bool:
         """Whether the best of each part makes the best action, under this head and target."""
         return self.head != "categorical" and not self.munchausen
@@ -208,8 +224,8 @@ def refuse_contradictions(settings: Settings) -> None:
         "read_actions parts works with neither head categorical nor munchausen. Drop one.": (
             s.read_actions == "parts" and not s.can_learn_parts
         ),
-        "read_observations list needs network auto. Drop one.": (
-            s.read_observations == "list" and s.network != "auto"
+        f"read_observations {s.read_observations} needs network auto. Drop one.": (
+            s.read_observations in ("board", "list") and s.network != "auto"
         ),
         "until_return needs evaluations, but eval_every is 0. Drop one.": (
             s.until_return is not None and s.eval_every == 0
@@ -225,4 +241,13 @@ def refuse_contradictions(settings: Settings) -> None:
 
 
 # What came after format 1, as it is for a run, a checkpoint or a config.yaml of that format.
-AS_IN_FORMAT_1 = {"read_observations": "plain", "read_actions": "joint", "center_values": False}
+AS_IN_FORMAT_1 = {
+    "read_observations": "plain",
+    "read_actions": "joint",
+    "center_values": False,
+    "price_penalties": False,
+    "weight_decay": 0,
+    "log_scales": False,
+    "advantage_learning": 0,
+    "mirror_boards": False,
+}

@@ -9,6 +9,7 @@ from dqn_cli import engines
 from dqn_cli.agent.agent import Agent
 from dqn_cli.agent.replay.buffer import slot_bytes, slots_on_mps
 from dqn_cli.engines.architecture import Architecture, own_network
+from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.envs.task import Task
 from dqn_cli.errors import InputError
@@ -89,8 +90,8 @@ def _new_hardware(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, 
     return {} if device == before else {"device": device, "engine": "auto", "cuda_graph": False}
 
 
-def open_task(env: EnvLike, chosen: dict[str, Any]) -> Task:
-    return Task(env, Settings(**chosen))
+def open_task(env: EnvLike, chosen: dict[str, Any], like: Spaces | None = None) -> Task:
+    return Task(env, Settings(**chosen), like)
 
 
 def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Settings:
@@ -113,6 +114,9 @@ def _defaults(task: Task) -> dict[str, Any]:
     kind: defaults.Kind = "numbers" if layout.of_kind("numbers") else "table"
     if layout.of_kind("image"):
         kind = "atari" if task.atari else "image"
+    elif layout.boards:
+        has_player = any(x.board and x.board.player is not None for x in layout.leaves)
+        kind = "player" if has_player else "board"
     elif task.spaces.items and task.spaces.items.are_actions:
         kind = "list"
     elif any(leaf.height_axis is not None for leaf in layout.leaves):

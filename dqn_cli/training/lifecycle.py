@@ -27,7 +27,7 @@ from dqn_cli.settings import Settings
 from dqn_cli.storage.run_folder import RunFolder, refuse_if_taken
 from dqn_cli.training import choices, signals, warm_start
 from dqn_cli.training.metrics import Metrics
-from dqn_cli.training.parts import Parts
+from dqn_cli.training.parts import Parts, saved_spaces
 from dqn_cli.training.reports import Progress, Result, command, stored_result, summary
 from dqn_cli.training.run import Run, limit_reached
 from dqn_cli.training.validation.player import Player
@@ -71,7 +71,8 @@ def open_run(
                 refuse_if_taken(path)
         identity = fingerprint(env)
         stack.enter_context(seeded_globals(chosen.get("seed", 0)))
-        task = stack.enter_context(closing(choices.open_task(env, chosen)))
+        like = (folder and saved_spaces(folder)) or warm_start.trained_spaces(chosen)
+        task = stack.enter_context(closing(choices.open_task(env, chosen, like)))
         settings = choices.resolve(task, chosen, resuming=bool(resume))
         parts = _assemble(task, settings, stack)
         try:

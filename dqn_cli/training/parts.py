@@ -1,5 +1,6 @@
 """The parts of a run that hold state: save them all, and put them back exactly."""
 
+import contextlib
 import dataclasses
 import logging
 
@@ -33,6 +34,17 @@ class RunState(msgspec.Struct):
     validation: stored.ValidatorState
     metrics: MetricsState
     seconds: float
+
+
+class _Reading(msgspec.Struct):
+    spaces: Spaces
+
+
+def saved_spaces(folder: RunFolder) -> Spaces | None:
+    """How a run read its spaces. If its state is damaged, `Parts.load` says so."""
+    with contextlib.suppress(InputError, msgspec.ValidationError):
+        return folder.snapshots.load(_Reading).spaces
+    return None
 
 
 @dataclasses.dataclass

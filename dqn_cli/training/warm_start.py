@@ -6,6 +6,7 @@ from typing import Any
 from dqn_cli.agent.agent import Agent
 from dqn_cli.engines.architecture import Architecture, is_item_scorer, is_noise
 from dqn_cli.engines.base import NETWORKS
+from dqn_cli.envs.group import Spaces
 from dqn_cli.errors import InputError
 from dqn_cli.inference.policy import refuse_misfit
 from dqn_cli.settings import Settings
@@ -16,7 +17,7 @@ from dqn_cli.usercode import Name
 log = logging.getLogger(__name__)
 
 BODY = ("hidden", "layer_norm", "frame_stack")  # without these, the weights mean nothing
-HEAD = ("head", "atoms", "dueling", "noisy", "read_actions")  # a preset decides these
+HEAD = ("head", "atoms", "dueling", "noisy", "read_actions", "advantage_learning")  # a preset decides these
 
 
 def with_network_settings(chosen: dict[str, Any]) -> dict[str, Any]:
@@ -31,11 +32,15 @@ def with_network_settings(chosen: dict[str, Any]) -> dict[str, Any]:
                 f"The weights in {file} were trained with {name} {value}, not {chosen[name]}. "
                 f"Give {_flag(name, value)}, or drop --init-from."
             )
-    names = [*BODY, "normalize_observations", "read_observations"]
+    names = [*BODY, "normalize_observations", "log_scales", "read_observations"]
     names += [] if chosen.get("preset") else HEAD
     names += [] if Name.parse(trained.network).is_code else ["network"]
     inherited = {name: getattr(trained, name) for name in names}
     return inherited | chosen | {"init_from": str(file.resolve())}
+
+
+def trained_spaces(chosen: dict[str, Any]) -> Spaces | None:
+    return checkpoint.load(file).about.spaces if (file := chosen.get("init_from")) else None
 
 
 def load(agent: Agent, settings: Settings) -> None:

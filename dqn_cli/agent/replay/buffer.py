@@ -85,7 +85,7 @@ class ReplayBuffer:
             raise InputError(f"A capacity of {capacity} is too small. Use at least {least}.")
         capacity = int(capacity)
         self.capacity, self.n_envs, self.device = capacity, n_envs, _device(device)
-        self._gamma, self._n_steps, self._frame_stack = gamma, n_steps, frame_stack
+        self.gamma, self._n_steps, self._frame_stack = gamma, n_steps, frame_stack
         self._greedy_windows, self._seed = greedy_windows, seed
         self._action_shape = (action_parts,) if action_parts else ()
         self._named = isinstance(space, Mapping)
@@ -101,6 +101,7 @@ class ReplayBuffer:
             name: np.zeros(capacity, dtype) for name, dtype in {**STEP_COLUMNS, **columns}.items()
         }
         self.columns["action"] = np.zeros((capacity, *self._action_shape), STEP_COLUMNS["action"])
+        self.rewards_to_learn = self.columns["reward"]  # what draws add up
         self._ahead = np.zeros(capacity, np.int16)
         self.written = 0  # slots ever written; the next one is written % capacity
         self._linked = self._draws = 0
@@ -206,6 +207,18 @@ class ReplayBuffer:
             now, later = now[""], later[""]
         return Batch(now, draw.actions, draw.returns, draw.discounts, later)
 
+    def situations(self, slots: np.ndarray) -> np.ndarray:
+        """A row of numbers for each step: its action, and what it was taken on, but for images."""
+        before = self.device.put((slots - self.columns["back"][slots]) % self.capacity)
+        fields = [v for name, v in self.observations.items() if name in ("numbers", "indices")]
+        seen = [self.device.get(self.device.take(values, before)) for values in fields]
+        return np.column_stack([self.columns["action"][slots], *seen]).astype(np.float32)
+
+    def keep_rewards_apart(self, apart: bool) -> None:
+        """Let `rewards_to_learn` differ from the rewards as given. The caller then fills it."""
+        self.rewards_to_learn = self.columns["reward"].copy() if apart else self.columns["reward"]
+        self._windows.clear()
+
     def read(self, start: int, stop: int) -> dict[str, np.ndarray]:
         """Slots by their count in `written`, for saving. They must not wrap around."""
         rows = slice(start % self.capacity, start % self.capacity + stop - start)
@@ -264,7 +277,8 @@ class ReplayBuffer:
                 returns=np.zeros(size, np.float32),
                 discounts=np.zeros(size, np.float32),
             )
-            read = [self.columns[name] for name in STEP_COLUMNS]
+            columns = self.columns | {"reward": self.rewards_to_learn}
+            read = [columns[name] for name in STEP_COLUMNS]
             written = (
                 out.slots,
                 out.frames,
@@ -279,7 +293,7 @@ class ReplayBuffer:
         out.slots[:] = slots
         if not (
             self.written
-            and kernel(self.written, self._linked, n_steps, greedy_only, seed, self._gamma)
+            and kernel(self.written, self._linked, n_steps, greedy_only, seed, self.gamma)
         ):
             raise InputError("The replay holds no transition yet. Add one before sampling.")
         self._linked = self.written

@@ -1,4 +1,4 @@
-"""Adam (Kingma and Ba 2015) with gradient clipping, and the blending of two networks."""
+"""Adam (Kingma and Ba 2015) with clipping and weight decay, and the blending of two networks."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from dqn_cli.engines.kernels.language import Floats, Int32s, Int64s, compiled, s
 
 ZERO = np.float32(0)
 TINY = np.float32(1e-30)  # moments stop here, before they decay into slow denormal numbers
+TINY_WEIGHT = np.float32(1e-15)  # and weights here, before their products do
 
 
 @compiled
@@ -23,6 +24,7 @@ def adam_step(
     step_size: float,
     epsilon: float,
     max_norm: float,
+    decay: float,
 ) -> int:
     """Apply and clear the gradient. Of the table, only the rows that were looked up move.
 
@@ -46,7 +48,7 @@ def adam_step(
                 total += g[i] * g[i]
         clip = np.float32(min(1.0, max_norm / (sqrt(total) + 1e-6)))
 
-    rate, floor = np.float32(step_size), np.float32(epsilon)
+    rate, floor, kept = np.float32(step_size), np.float32(epsilon), np.float32(1 - decay)
     for span in range(0, end, 2):
         part = slice(spans[span], spans[span + 1])
         w, g, m, v = weights[part], gradient[part], mean[part], square[part]
@@ -54,7 +56,8 @@ def adam_step(
             clipped = g[i] * clip
             first = np.float32(0.9) * m[i] + np.float32(0.1) * clipped
             second = np.float32(0.999) * v[i] + np.float32(0.001) * (clipped * clipped)
-            w[i] -= rate * first / (sqrt(second) + floor)
+            weight = kept * w[i] - rate * first / (sqrt(second) + floor)
+            w[i] = ZERO if abs(weight) < TINY_WEIGHT else weight
             m[i] = ZERO if abs(first) < TINY else first
             v[i] = ZERO if second < TINY else second
             g[i] = ZERO

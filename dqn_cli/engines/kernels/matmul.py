@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 
 from dqn_cli.engines.kernels import SCRATCH, cpu_features
 from dqn_cli.engines.kernels.language import Floats, compiled, matrix
+from dqn_cli.engines.kernels.vectors import WIDTH, count_bits, load, lowest_bit, nonzero_bits, splat, store
 
 # A tile of 4 rows by WIDE columns fills about half of the vector registers.
 WIDE = 64 if cpu_features().get("avx512f") else 16
@@ -129,23 +130,35 @@ def add_product(
 
 @compiled
 def is_sparse(a: Floats) -> bool:
-    """Whether skipping the zeros of `a`, as in a board game's grid, beats the full product."""
+    """Whether skipping the zeros of `a`, as on a board, beats the full product."""
     count = 0
-    for i in range(a.shape[0]):
-        for k in range(a.shape[1]):
-            count += a[i, k] != 0
+    for start in range(0, a.size, WIDTH):
+        count += count_bits(_nonzeros(a, start, a.size))
     return 8 * count < a.size
 
 
 @compiled
 def add_sparse_product(c: Floats, a: Floats, b: Floats, flip_a: bool) -> None:
+    columns, width = a.shape[1], c.shape[1]
+    whole = width - width % WIDTH
     for i in range(a.shape[0]):
-        for k in range(a.shape[1]):
-            factor = a[i, k]
-            if factor != 0:
-                into, source = (k, i) if flip_a else (i, k)
-                for j in range(c.shape[1]):
+        for start in range(0, columns, WIDTH):
+            bits = _nonzeros(a, i * columns + start, (i + 1) * columns)
+            while bits:
+                k = start + lowest_bit(bits)
+                bits &= bits - 1
+                factor, (into, source) = a[i, k], (k, i) if flip_a else (i, k)
+                for j in range(0, whole, WIDTH):
+                    at = into * width + j
+                    store(c, at, load(c, at) + splat(factor) * load(b, source * width + j))
+                for j in range(whole, width):
                     c[into, j] += factor * b[source, j]
+
+
+@compiled
+def _nonzeros(a: Floats, start: int, stop: int) -> int:
+    """A bit for each of the next floats before `stop`. Memory must go on for `WIDTH` beyond it."""
+    return nonzero_bits(load(a, start)) & ((1 << min(WIDTH, stop - start)) - 1)
 
 
 @compiled

@@ -86,6 +86,25 @@ def _where_below(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return vector(vector, vector, vector, vector), _emitting(emit)
 
 
+@intrinsic
+def _nonzero_bits(_: Any, values: Any) -> Any:
+    def emit(builder: Any, values: Any) -> Any:
+        flags = builder.fcmp_unordered("!=", values, ZEROS)
+        return builder.zext(builder.bitcast(flags, ir.IntType(WIDTH)), ir.IntType(64))
+
+    return numba.int64(vector), _emitting(emit)
+
+
+@intrinsic
+def _lowest_bit(_: Any, bits: Any) -> Any:
+    return numba.int64(numba.int64), _emitting(lambda builder, x: builder.cttz(x, cgutils.true_bit))
+
+
+@intrinsic
+def _count_bits(_: Any, bits: Any) -> Any:
+    return numba.int64(numba.int64), _emitting(lambda builder, x: builder.ctpop(x))
+
+
 def _define(symbol: Callable, instruction: str) -> None:
     def emit(builder: Any, a: Any, b: Any) -> Any:
         return getattr(builder, instruction)(a, b, flags=FAST)
@@ -103,3 +122,6 @@ store: Any = _store  # (flat, offset, vector)
 splat: Any = _splat  # (x): a vector that is x all through
 total: Any = _total  # (vector): the sum of its floats
 where_below: Any = _where_below  # (a, b, then, otherwise): float by float, by whether a < b
+nonzero_bits: Any = _nonzero_bits  # (vector): an integer with a bit for each float that is not 0
+lowest_bit: Any = _lowest_bit  # (bits): the place of the lowest that is set
+count_bits: Any = _count_bits  # (bits)

@@ -1,0 +1,47 @@
+"""Bring each of an observation's numbers to a size that a network can learn from."""
+
+import numpy as np
+
+from dqn_cli.engines.architecture import Architecture, Weights, through_knees
+
+WIDE = 100  # the ratio between a number's large and small sizes from which it gets a logarithm
+LARGE, SMALL = 0.98, 0.15  # the quantiles that stand for those
+
+
+def fit_inputs(architecture: Architecture, sample: np.ndarray, knees: np.ndarray | None) -> Weights:
+    """The weights that scale the numbers. `knees` are those of the last fit, if there was one."""
+    each, fitted = architecture.for_each_number, {}
+    if architecture.log_scales:
+        found = each(sample, knee_of, on_boards=0)
+        if knees is not None:
+            # Once a policy holds a number near 0, as it does a speed, that looks wide too.
+            found[sample.min(axis=0) < 0] = 0
+            knees = knees[: len(found)]
+            found = np.where(knees > 0, knees, found)
+        fitted["knee"], sample = found, through_knees(np, sample, found) if found.any() else sample
+    fitted |= {"shift": each(sample, shift_of, 0), "scale": each(sample, scale_of, 1)}
+    return {name: np.tile(values, architecture.frame_stack) for name, values in fitted.items()}
+
+
+def knee_of(numbers: np.ndarray) -> np.ndarray:
+    """For each column that spans many powers of ten, one of its small sizes. 0 for the others."""
+    sizes = np.sort(abs(numbers.T.astype(np.float32)), axis=1)
+    zeros, columns = (sizes == 0).sum(axis=1), np.arange(len(sizes))
+    small, large = (
+        sizes[columns, (zeros + share * (len(numbers) - zeros)).astype(int).clip(0, len(numbers) - 1)]
+        for share in (SMALL, LARGE)
+    )
+    return np.where(large / WIDE > small, small, np.float32(0))
+
+
+def shift_of(numbers: np.ndarray) -> np.ndarray:
+    return numbers.mean(axis=0, dtype=np.float64).astype(np.float32)
+
+
+def scale_of(numbers: np.ndarray) -> np.ndarray:
+    """One over each column's spread. One that is rarely not 0 is not blown up."""
+    shift = numbers.mean(axis=0, dtype=np.float64)
+    deviations = numbers - shift
+    spread = np.maximum(deviations.std(axis=0), abs(deviations).max(axis=0) / 5)
+    spread = np.where(spread > 1e-30, spread, np.where(abs(shift) > 1e-30, abs(shift), 1))
+    return (1 / spread).astype(np.float32)

@@ -1,0 +1,88 @@
+"""Learn a huge penalty as a moderate one, and as a toll on the steps that risk it.
+
+Taken as it is, it would set the scale of all values, and drown the ordinary rewards. Only clipped,
+it would make a bad gamble look good. So what clipping takes off is shared among the steps that are
+like those which met it, up to a toll that outweighs any ordinary reward.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dqn_cli.agent.hazards import Region, find_regions
+from dqn_cli.agent.replay import ReplayBuffer
+
+HUGE = 10  # times what ordinary rewards can add up to
+FLOOR, HIGHEST_TOLL = 4, 2.5  # times that sum, and times the largest ordinary reward
+HORIZONS = 100, 1000  # the fewest and the most steps over which rewards are taken to add up
+ORDINARY_SHARE = 0.1  # of the rewards other than 0, at least
+FEWEST_SIGHTINGS = 3  # fewer say nothing of where they happen
+SAMPLE, MOST_SIGHTINGS, CHUNK = 4096, 512, 8192  # rows
+
+
+class Pricing(NamedTuple):
+    floor: float
+    tolls: list[tuple[Region, float]]
+
+
+class Penalties:
+    """Keeps the rewards that the replay hands out in step with those that it was given."""
+
+    def __init__(self, replay: ReplayBuffer) -> None:
+        self._replay = replay
+        self.pricing: Pricing | None = None
+        self._priced = 0  # counted like the replay's `written`
+
+    def fit(self) -> None:
+        """Price the replay's penalties anew. Once avoided, they keep the price that they had."""
+        rewards = self._replay.columns["reward"][: len(self._replay)]
+        horizon = float(np.clip(1 / max(1 - self._replay.gamma, 1e-9), *HORIZONS))
+        if ordinary := largest_ordinary(rewards, HUGE * horizon):
+            floor = -FLOOR * horizon * ordinary
+            huge = np.flatnonzero(rewards < floor)
+            if len(huge) >= FEWEST_SIGHTINGS:
+                self.restore(Pricing(floor, self._tolls(huge, floor, HIGHEST_TOLL * ordinary)))
+            else:
+                self.restore(Pricing(floor, self.pricing.tolls if self.pricing else []))
+        elif self.pricing and (rewards < self.pricing.floor).any():  # other rewards have grown
+            self.restore(None)
+
+    def restore(self, pricing: Pricing | None) -> None:
+        self.pricing, self._priced = pricing, 0
+        self._replay.keep_rewards_apart(pricing is not None)
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Price the steps that are new."""
+        if not self.pricing:
+            return
+        replay, (floor, tolls) = self._replay, self.pricing
+        for start in range(max(self._priced, replay.written - len(replay)), replay.written, CHUNK):
+            slots = np.arange(start, min(start + CHUNK, replay.written)) % replay.capacity
+            rewards = replay.columns["reward"][slots].clip(floor)
+            situations = replay.situations(slots) if tolls else np.empty(0)
+            for region, toll in tolls:
+                rewards[region.holds(situations)] -= toll
+            replay.rewards_to_learn[slots] = rewards
+        self._priced = replay.written
+
+    def _tolls(self, huge: np.ndarray, floor: float, most: float) -> list[tuple[Region, float]]:
+        replay, rng = self._replay, np.random.default_rng(self._replay.written)
+        steps = np.flatnonzero(replay.columns["back"][: len(replay)] > 0)
+        seen = rng.permutation(huge)[:MOST_SIGHTINGS]
+        events, sample = replay.situations(seen), replay.situations(rng.choice(steps, SAMPLE))
+        excess = (floor - replay.columns["reward"][seen].astype(float)) * len(huge) / len(seen)
+        tolls = []
+        for region in find_regions(events, sample):
+            if np.count_nonzero(inside := region.holds(events)) >= FEWEST_SIGHTINGS:
+                visits = max(1, np.count_nonzero(region.holds(sample))) * len(steps) / SAMPLE
+                tolls.append((region, min(most, float(excess[inside].sum() / visits))))
+        return tolls
+
+
+def largest_ordinary(rewards: np.ndarray, gap: float) -> float | None:
+    """The size of the largest other reward, if some penalties are `gap` times as large."""
+    sizes = np.sort(abs(rewards[rewards != 0]))
+    sizes = sizes[int(ORDINARY_SHARE * len(sizes)) :]
+    below_a_gap = sizes[:-1][sizes[1:] / gap > sizes[:-1]]
+    return next(iter(below_a_gap[below_a_gap >= rewards.max(initial=0)].tolist()), None)
