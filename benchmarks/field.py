@@ -53,9 +53,14 @@ def yardsticks(task: FieldTask, attempt: Attempt) -> dict[str, Any]:
 def ours(task: FieldTask, attempt: Attempt) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         flags = {"env_args": attempt.train, "eval_env_args": attempt.validate}
-        run = dqn_cli.train(task.make, seed=attempt.seed, time_limit=SECONDS, run_dir=folder, **flags)
+        run = dqn_cli.train(
+            task.make, seed=attempt.seed, time_limit=SECONDS, run_dir=folder, **flags
+        )
         score = functools.partial(
-            dqn_cli.evaluate, env=task.make, episodes=EPISODES, env_args=attempt.train | attempt.test
+            dqn_cli.evaluate,
+            env=task.make,
+            episodes=EPISODES,
+            env_args=attempt.train | attempt.test,
         )
         best, last = (score(Path(folder, f"{name}.safetensors")).mean for name in ("best", "last"))
         return {"return": best, "last": last, "steps": run.steps}

@@ -15,19 +15,21 @@ class Attempt(NamedTuple):
     """A seed, and the environment's arguments in training, and where they differ afterwards."""
 
     seed: int
-    train: dict[str, Any] = {}
-    validate: dict[str, Any] = {}
-    test: dict[str, Any] = {}
+    train: dict[str, Any]
+    validate: dict[str, Any]
+    test: dict[str, Any]
 
 
 class FieldTask(NamedTuple):
     make: type[gym.Env]
     about: str
-    attempts: Sequence[Attempt] = tuple(map(Attempt, range(500, 503)))
+    attempts: Sequence[Attempt] = tuple(Attempt(seed, {}, {}, {}) for seed in range(500, 503))
     summarise: Callable[[list[float]], float] = statistics.median
 
 
-NEW_SERIES = [Attempt(n, {"series": n}, {"split": "val"}, {"split": "test"}) for n in range(500, 510)]
+NEW_SERIES = [
+    Attempt(n, {"series": n}, {"split": "val"}, {"split": "test"}) for n in range(500, 510)
+]
 
 TASKS = {
     "snake": FieldTask(snake.Snake, "a board of codes"),

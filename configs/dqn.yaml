@@ -20,3 +20,4 @@ weight_decay: 0
 advantage_learning: 0
 log_scales: false
 mirror_boards: false
+blur_recorded: false

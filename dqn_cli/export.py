@@ -67,7 +67,7 @@ class RawNetwork(nn.Module):
         self.network.load_state_dict({name: torch.from_numpy(w) for name, w in weights.items()})
         q = QFunction(cast(Engine, self), policy.settings)
         q.head.restore(policy.q.head.state())
-        self.actor = Actor(q, policy.spaces, "online")
+        self.actor = Actor(q, policy.spaces, "online", host=self.device)
 
     def predict(self, network: Network, inputs: Observations, noise: bool) -> Tensor:
         return self.network(inputs)
@@ -75,12 +75,14 @@ class RawNetwork(nn.Module):
     def forward(self, *arrays: Tensor) -> Tensor:
         given = dict(zip(self.layout.leaves, arrays, strict=True))
         fields = self.layout.arrange(torch, given, _frames_as_rows)
+        frames = self.architecture.frame_stack
         if (rows := fields.get("indices")) is not None:
             # A value outside its space must fail at run time, and not read another's row.
             _, sizes, first_rows = map(torch.from_numpy, self.layout.categories)
             inside = (rows >= first_rows) & (rows < first_rows + sizes)
-            fields["indices"] = torch.where(inside, rows, len(self.network.table))
-        frames = self.architecture.frame_stack
+            fields["indices"] = torch.where(
+                inside, rows, frames * int(self.layout.categories.sizes.sum())
+            )
         return self.actor.q_values({k: v.unflatten(0, (-1, frames)) for k, v in fields.items()})
 
 
@@ -99,9 +101,9 @@ def export(checkpoint: str | Path, output: str | Path, *, network: str | None = 
     policy = load(checkpoint, network=network, engine="torch")
     leaves, depth = policy.spaces.observations.leaves, policy.settings.frame_stack
     frames = (depth,) if depth > 1 else ()
-    inputs = {_name(leaf): Port(leaf.dtype, ("batch", *frames, *leaf.shape)) for leaf in leaves}
+    inputs = {leaf.key: Port(leaf.dtype, ("batch", *frames, *leaf.shape)) for leaf in leaves}
     if len(inputs) < len(leaves) or OUTPUT in inputs:
-        names = ", ".join([*map(_name, leaves), OUTPUT])
+        names = ", ".join([*(leaf.key for leaf in leaves), OUTPUT])
         raise InputError(f"The model's inputs and output need names that differ, not: {names}.")
     actions = _columns(policy.spaces.actions.shown)
     try:
@@ -123,11 +125,6 @@ def _columns(actions: ActionLayout) -> list[Any]:
         ]
     listed = [*map(actions.decoder(), range(actions.count))]
     return json.loads(json.dumps(listed, default=np.ndarray.tolist))
-
-
-def _name(leaf: Leaf) -> str:
-    keyed = leaf.path and isinstance(leaf.path[0], str)
-    return ".".join(map(str, leaf.path if keyed else ("observation", *leaf.path)))
 
 
 def _examples(leaves: Sequence[Leaf], frames: tuple[int, ...], rows: int) -> tuple[Tensor, ...]:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import importlib.util
+import inspect
 import os
 import sys
 import traceback
@@ -111,6 +112,12 @@ def load(name: Name) -> Any:
             f"{path} has no class or function {name.label!r}.{did_you_mean(name.label, names)}"
         )
     return names[name.label]
+
+
+def needs_two_arguments(name: Name) -> bool:
+    parameters = inspect.signature(load(name)).parameters.values()
+    positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return sum(p.default is p.empty for p in positional) == 2
 
 
 def blame(error: BaseException, doing: str = "The environment") -> EnvError:

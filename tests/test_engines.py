@@ -56,15 +56,21 @@ def random_inputs(a, rows, rng):
 
 @pytest.mark.parametrize("name", ["compiled", "torch"])
 @settings(max_examples=25)
-@given(a=architectures, rows=st.sampled_from([19, 32, 70]), max_norm=st.sampled_from([0, 0.5]))
-def test_many_updates_match_autograd_and_torchs_adam(name, a, rows, max_norm):
+@given(
+    a=architectures,
+    rows=st.sampled_from([19, 32, 70]),
+    max_norm=st.sampled_from([0, 0.5]),
+    decay=st.sampled_from([0, 20]),
+)
+def test_many_updates_match_autograd_and_torchs_adam(name, a, rows, max_norm, decay):
     rng = np.random.default_rng(0)
-    engine = build(name, a, batch_size=rows, learning_rate=1e-4, max_grad_norm=max_norm)
+    chosen = {"max_grad_norm": max_norm, "weight_decay": decay}
+    engine = build(name, a, batch_size=rows, learning_rate=1e-4, **chosen)
     shift, scale = rng.random((2, a.numbers), np.float32)
     engine.load("online", {"shift": shift, "scale": scale})
     weights = {k: torch.tensor(v) for k, v in engine.weights("online").items()}
     learnt = [v.requires_grad_() for k, v in weights.items() if k not in ("shift", "scale")]
-    optimizer = torch.optim.Adam(learnt, lr=1e-4)
+    optimizer = torch.optim.AdamW(learnt, lr=1e-4, weight_decay=decay)
     inputs = random_inputs(a, rows, rng)
     for _ in range(30):
         target = 1 + rng.standard_normal((rows, a.actions, a.atoms), np.float32)

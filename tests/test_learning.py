@@ -10,7 +10,6 @@ import torch
 import dqn_cli
 from dqn_cli.agent.exploration import Explorer
 from dqn_cli.agent.heads.scalar import value_unit
-from dqn_cli.agent.scaling import standardisation
 from dqn_cli.settings import Settings
 
 
@@ -42,13 +41,6 @@ def test_the_default_solves_cartpole_on_any_scale(change):
 
 def test_the_textbook_preset_solves_cartpole():
     assert dqn_cli.train("CartPole-v1", preset="dqn").solved
-
-
-def test_standardisation():
-    rare = [0] * 99 + [100]
-    shift, scale = standardisation(np.column_stack([[1, 5] * 50, [7] * 100, [0] * 100, rare]))
-    assert shift == pytest.approx([3, 7, 0, 1])
-    assert 1 / scale == pytest.approx([2, 7, 1, 99 / 5])
 
 
 def test_the_value_unit_follows_rewards_and_returns():

@@ -95,6 +95,15 @@ def test_munchausen_widens_the_gap_by_its_clipped_bonus():
     assert policy.q_values(B) == pytest.approx([-0.9, 1], abs=0.1)
 
 
+@pytest.mark.parametrize("engine", ["compiled", "torch"])
+def test_advantage_learning_widens_the_outputs_gap_and_not_that_of_the_q_values(engine):
+    policy = learn(lambda: OneState(rewards=(0.0, 1.0)), advantage_learning=0.75, engine=engine)
+    outputs = policy.q.values("online", {"numbers": np.ones((1, 1), np.float32)})
+    assert policy.q.head.in_rewards(outputs[0]) == pytest.approx([-3, 1], abs=0.2)
+    assert policy.q_values(B) == pytest.approx([0, 1], abs=0.1)
+    check("masked", advantage_learning=0.75, n_steps=1, engine=engine)
+
+
 def beliefs(policy):
     outputs = policy.q.engine.predict("online", {"numbers": np.ones((1, 1), np.float32)})
     return policy.q.head.beliefs(outputs)[0, 0]

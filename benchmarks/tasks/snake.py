@@ -1,6 +1,7 @@
 """Snake on a square board. Food pays 1, and death costs 1."""
 
 from collections import deque
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +13,7 @@ LONGEST_HUNGER = 200
 
 
 class Snake(gym.Env):
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 8}
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 8}
     action_space = gym.spaces.Discrete(len(MOVES))
 
     def __init__(self, size=10, render_mode=None):

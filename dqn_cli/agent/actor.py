@@ -32,13 +32,14 @@ class Actor:
         spaces: Spaces,
         network: Network,
         noise: bool = False,
+        host: Device | None = None,
     ) -> None:
         """`spaces` are the environment's, which may want a combination of what `q` has in parts."""
         self._q, self._layout, self._network, self._noise = q, spaces.observations, network, noise
         self._actions, parts = spaces.actions, q.engine.architecture.parts
         self._combinations = replace(spaces.actions, in_parts=bool(parts)).outputs_of_shown()
         self._frame_stack = q.engine.architecture.frame_stack
-        self._chooser = make_chooser(Device(), parts)  # on the host
+        self._chooser = make_chooser(host or Device(), parts)
         self.inputs: Observations = {}  # what the network is to see now
 
     def see(self, observations: Observations, began: Sequence[int] = ()) -> None:

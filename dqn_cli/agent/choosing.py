@@ -28,7 +28,7 @@ class Joint:
 
     def gaps(self, values: Array, legal: Array | None) -> Array:
         """How far each output lies below the best legal one that it competes with."""
-        return self.pick(values, self.best(values, legal))[:, None] - values
+        return self.xp.amax(masked(self.xp, values, legal), 1)[:, None] - values
 
     def pick(self, table: Array, actions: Array) -> Array:
         """Each row's entry for its action."""
@@ -69,7 +69,9 @@ class InParts(Joint):
         return self.xp.concatenate(found, axis=1)[:, self._order]
 
     def gaps(self, values: Array, legal: Array | None) -> Array:
-        return super().pick(values, self.best(values, legal))[:, self._part_of] - values
+        allowed = masked(self.xp, values, legal)
+        best = [self.xp.amax(allowed[:, outputs], 2) for outputs in self._outputs]
+        return self.xp.concatenate(best, axis=1)[:, self._order[self._part_of]] - values
 
     def pick(self, table: Array, actions: Array) -> Array:
         return super().pick(table, actions).mean(axis=1)

@@ -16,7 +16,7 @@ class Region(NamedTuple):
     high: np.ndarray
 
     def holds(self, rows: np.ndarray) -> np.ndarray:
-        return ((rows >= self.low) & (rows <= self.high)).all(axis=1)
+        return np.logical_and.reduce((rows >= self.low) & (rows <= self.high), axis=1)
 
 
 def find_regions(events: np.ndarray, sample: np.ndarray, depth: int = DEEPEST) -> list[Region]:

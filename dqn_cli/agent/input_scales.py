@@ -28,7 +28,9 @@ def knee_of(numbers: np.ndarray) -> np.ndarray:
     sizes = np.sort(abs(numbers.T.astype(np.float32)), axis=1)
     zeros, columns = (sizes == 0).sum(axis=1), np.arange(len(sizes))
     small, large = (
-        sizes[columns, (zeros + share * (len(numbers) - zeros)).astype(int).clip(0, len(numbers) - 1)]
+        sizes[
+            columns, (zeros + share * (len(numbers) - zeros)).astype(int).clip(0, len(numbers) - 1)
+        ]
         for share in (SMALL, LARGE)
     )
     return np.where(large / WIDE > small, small, np.float32(0))

@@ -46,7 +46,13 @@ class LearnerState(msgspec.Struct):
 
 
 class Learner:
-    def __init__(self, q: QFunction, replay: ReplayBuffer, settings: Settings, mirroring: Mirroring | None = None) -> None:
+    def __init__(
+        self,
+        q: QFunction,
+        replay: ReplayBuffer,
+        settings: Settings,
+        mirroring: Mirroring | None = None,
+    ) -> None:
         s = self._settings = settings
         self._q, self._engine, self._replay = q, q.engine, replay
         self._sampler = (
@@ -94,6 +100,8 @@ class Learner:
     def _descend(self, draw: Draw) -> Objective:
         """The part of `_update` that never leaves the device."""
         batch, size = self._replay.gather(draw), self._settings.batch_size
+        if self.scaling.blurring:
+            self.scaling.blurring.blur(batch, draw)
         if self._mirroring:
             self._mirroring.turn(batch)
         objective = Objective(self._q, batch, draw.importance, self._settings)

@@ -4,6 +4,8 @@ The task may not be symmetric after all. So a turned board carries a flag that s
 turned, and the network can learn what differs. A board that is played on never has one.
 """
 
+from typing import Any
+
 import numpy as np
 
 from dqn_cli.agent.replay import Batch
@@ -13,7 +15,8 @@ from dqn_cli.envs.observations import ObservationLayout
 
 class Mirroring:
     def __init__(self, layout: ObservationLayout, device: Device) -> None:
-        self._device, self._turns = device, []
+        self._device = device
+        self._turns: list[tuple[Any, ...]] = []
         for leaf in layout.boards if len(layout.boards) == 1 else []:
             assert leaf.board
             own, symmetries = layout.columns[leaf], leaf.board.symmetries

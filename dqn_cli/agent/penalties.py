@@ -75,7 +75,7 @@ class Penalties:
         tolls = []
         for region in find_regions(events, sample):
             if np.count_nonzero(inside := region.holds(events)) >= FEWEST_SIGHTINGS:
-                visits = max(1, np.count_nonzero(region.holds(sample))) * len(steps) / SAMPLE
+                visits = max(1, int(region.holds(sample).sum())) * len(steps) / SAMPLE
                 tolls.append((region, min(most, float(excess[inside].sum() / visits))))
         return tolls
 

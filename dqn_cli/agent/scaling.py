@@ -3,6 +3,7 @@
 import msgspec
 import numpy as np
 
+from dqn_cli.agent.blurring import Blur, Blurring, blur_for
 from dqn_cli.agent.heads import HeadState
 from dqn_cli.agent.input_scales import fit_inputs
 from dqn_cli.agent.penalties import Penalties, Pricing
@@ -21,6 +22,7 @@ class ScalingState(msgspec.Struct):
     fits_inputs: bool
     head: HeadState
     pricing: Pricing | None = None
+    blur: Blur | None = None
 
 
 class Scaling:
@@ -36,6 +38,10 @@ class Scaling:
         architecture = q.engine.architecture
         on_boards = architecture.frame_stack * sum(map(len, architecture.boards))
         self.fits_inputs = settings.normalize_observations and on_boards < architecture.numbers
+        self.blurring = None
+        if settings.blur_recorded and replay.holds_floats("numbers"):
+            width = replay.observations["numbers"].shape[1]
+            self.blurring = Blurring(q.engine.device, _sample_size(width), width, settings.seed)
 
     def refresh(self, steps: int) -> None:
         self._penalties.catch_up()
@@ -43,6 +49,8 @@ class Scaling:
             return
         if self.fits_inputs and "numbers" in self._replay.observations:
             self._fit_inputs()
+        if self.blurring:
+            self.blurring.restore(blur_for(self._numbers(replace=False)))
         self._due, engine = steps * GROWTH, self._engine
         if self._prices_penalties:
             self._penalties.fit()
@@ -79,13 +87,16 @@ class Scaling:
 
     def state(self) -> ScalingState:
         head, pricing = self._q.head.state(), self._penalties.pricing
-        return ScalingState(self._due, self.outputs_fitted, self.fits_inputs, head, pricing)
+        blur = self.blurring.state if self.blurring else None
+        return ScalingState(self._due, self.outputs_fitted, self.fits_inputs, head, pricing, blur)
 
     def restore(self, state: ScalingState) -> None:
         self._due, self.outputs_fitted = state.due, state.outputs_fitted
         self.fits_inputs = state.fits_inputs
         self._q.head.restore(state.head)
         self._penalties.restore(state.pricing)
+        if self.blurring:
+            self.blurring.restore(state.blur)
 
     def _new_reward(self) -> bool:
         replay, start = self._replay, self._searched
@@ -93,13 +104,21 @@ class Scaling:
         slots = np.arange(max(start, replay.written - replay.capacity), replay.written)
         return bool(replay.columns["reward"][slots % replay.capacity].any())
 
+    def _numbers(self, replace: bool) -> np.ndarray:
+        """A sample of the replay's numbers."""
+        replay, numbers = self._replay, self._replay.observations["numbers"]
+        count = min(_sample_size(numbers.shape[1]), OBSERVATIONS if replace else len(replay))
+        rows = np.random.default_rng(replay.written).choice(len(replay), count, replace)
+        return replay.device.get(replay.device.take(numbers, replay.device.put(rows)))
+
     def _fit_inputs(self) -> None:
-        engine, numbers = self._engine, self._replay.observations["numbers"]
-        count = min(OBSERVATIONS, max(256, NUMBERS // numbers.shape[1]))
-        rows = np.random.default_rng(self._replay.written).integers(len(self._replay), size=count)
-        sample = engine.device.get(engine.device.take(numbers, engine.device.put(rows)))
+        engine, sample = self._engine, self._numbers(replace=True)
         if sample.dtype != bool:
             knees = engine.weights("online").get("knee") if self._due else None
             weights = fit_inputs(engine.architecture, sample, knees)
             for network in NETWORKS:
                 engine.load(network, weights)
+
+
+def _sample_size(numbers: int) -> int:
+    return min(OBSERVATIONS, max(256, NUMBERS // numbers))

@@ -41,10 +41,14 @@ def _clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
+def _several(count: int, thing: str) -> str:
+    return f"{count} {thing}{'s' * (count > 1)}"
+
+
 def _describe(leaf: Leaf) -> str:
     if board := leaf.board:
-        held = [f"{board.kind_count} kind(s) of cell"] * bool(board.kinds)
-        held += [f"{len(board.amounts)} amount(s) in each cell"] * bool(board.amounts)
+        held = [f"{_several(board.kind_count, 'kind')} of cell"] * bool(board.kinds)
+        held += [f"{_several(len(board.amounts), 'amount')} in each cell"] * bool(board.amounts)
         seen = ", seen from the player" * (board.player is not None)
         return f"a {board.height}×{board.width} board with {' and '.join(held)}{seen}"
     if leaf.kind == "image":
@@ -53,8 +57,7 @@ def _describe(leaf: Leaf) -> str:
         )
     if leaf.height_axis is not None:
         return "a {}×{} grid, {} channel(s), read as numbers".format(*leaf.image_shape)
-    count = int(np.prod(leaf.shape))
-    return f"{count} {'number' if leaf.kind == 'numbers' else 'discrete value'}{'s' * (count > 1)}"
+    return _several(leaf.size, "number" if leaf.kind == "numbers" else "discrete value")
 
 
 def _describe_observations(spaces: Spaces) -> str:

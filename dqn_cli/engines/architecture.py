@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from dqn_cli.engines.kernels import ITEM_WIDTH
 from dqn_cli.envs.boards import logarithmic
 from dqn_cli.envs.group import Spaces
-from dqn_cli.envs.observations import Array
+from dqn_cli.envs.observations import Array, ObservationLayout
 from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
 from dqn_cli.usercode import Name
@@ -68,6 +69,8 @@ class Architecture(msgspec.Struct, frozen=True):
     clip_inputs: bool = False
     log_scales: bool = False  # whether a number with a `knee` above 0 is read by its logarithm
     factory: Name | None = None  # what makes the user's own module
+    # What that module reads, if it gives the Q-values. Our one layer then only scales its atoms.
+    own_inputs: ObservationLayout | None = None
 
     @classmethod
     def of(cls, spaces: Spaces, settings: Settings) -> "Architecture":
@@ -95,6 +98,9 @@ class Architecture(msgspec.Struct, frozen=True):
             log_scales=settings.normalize_observations and settings.log_scales and bool(numbers),
             factory=own_network(settings.network),
         )
+        if settings.network_gives_values:
+            unused: dict[str, Any] = {"lookups": 0, "table_rows": 0, "hidden": ()}
+            architecture = replace(architecture, own_inputs=observations, **unused)
         if architecture.size > MAX_WEIGHTS:
             raise InputError(
                 f"The network would have {architecture.size:,} weights, and the limit is "
@@ -106,7 +112,7 @@ class Architecture(msgspec.Struct, frozen=True):
     @property
     def widths(self) -> tuple[int, ...]:
         """Each fully connected layer's outputs. A dueling head's last atoms are the value."""
-        values = 1 if self.scores_items else self.actions + self.dueling
+        values = 1 if self.scores_items or self.own_inputs else self.actions + self.dueling
         return *self.hidden, self.summary + values * self.atoms
 
     @property
@@ -121,6 +127,8 @@ class Architecture(msgspec.Struct, frozen=True):
     @property
     def inputs(self) -> int:
         """How many numbers enter the first layer, beside those from images."""
+        if self.own_inputs:
+            return self.atoms
         return len(self.items.context) + 2 * ITEM_WIDTH if self.items else self.numbers
 
     @property
@@ -203,7 +211,10 @@ class Architecture(msgspec.Struct, frozen=True):
         """Uniform in ±1/√fan-in, as in torch. The table counts as a one-hot input."""
         rng = np.random.default_rng(seed)
         fan_ins = features + min(self.table_rows, 1000), *self.hidden
-        weights = {"shift": np.zeros(self.numbers, "f4"), "scale": np.ones(self.numbers, "f4")}
+        weights: Weights = {
+            "shift": np.zeros(self.numbers, "f4"),
+            "scale": np.ones(self.numbers, "f4"),
+        }
         shapes = self.shapes(features)
         for name, shape in shapes.items():
             if name in ("knee", "items.places"):
@@ -214,6 +225,9 @@ class Architecture(msgspec.Struct, frozen=True):
             elif name not in weights:
                 fan_in = fan_ins[0 if name == "table" else int(name.split(".")[1])]
                 weights[name] = (2 * rng.random(shape, np.float32) - 1) / math.sqrt(fan_in)
+        if self.own_inputs:
+            weights["layers.0.weight"] = np.eye(self.atoms, dtype="f4")
+            weights["layers.0.bias"][:] = 0
         return weights
 
 

@@ -4,12 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dqn_cli import usercode
 from dqn_cli.engines.architecture import Architecture, Items, through_knees
 from dqn_cli.engines.kernels import ITEM_WIDTH
+from dqn_cli.engines.torch_own import OwnValues, encoder, own_encoder
 from dqn_cli.envs.observations import Observations
 from dqn_cli.errors import InputError
-from dqn_cli.usercode import Name
 
 INPUT_LIMIT = 10.0
 NOISE_SCALE = 0.5
@@ -96,19 +95,9 @@ class QNetwork(nn.Module):
     def __init__(self, architecture: Architecture, seed: int = 0) -> None:
         super().__init__()
         a = self.architecture = architecture
-        shapes: dict[str, tuple[int, ...]] = dict(a.images)
-        if a.factory and not shapes:
-            if not a.numbers:
-                raise InputError(
-                    "Your own network needs a Box observation to read. Drop --network."
-                )
-            shapes = {"numbers": (a.numbers,)}
         self.encoders = nn.ModuleDict()
         self.items = a.items and ItemLayers(a.items, a.atoms)
-        features = 0 if "numbers" in shapes else a.inputs
-        for name, shape in shapes.items():
-            self.encoders[name], size = _encoder(a.factory, shape)
-            features += size
+        features = self._add_encoders()
         fan_ins = features, *a.hidden
         self.layers = nn.ModuleList(
             Linear(i, o, a.noisy) for i, o in zip(fan_ins, a.widths, strict=True)
@@ -120,6 +109,25 @@ class QNetwork(nn.Module):
             "table_offsets", torch.from_numpy(a.table_offsets).long(), persistent=False
         )
         self.load_state_dict(weights, strict=False)
+
+    def _add_encoders(self) -> int:
+        """Add what comes before the fully connected layers, and count the features for those."""
+        a = self.architecture
+        if a.factory and a.own_inputs:
+            self.encoders["own"] = OwnValues(a.factory, a.own_inputs, a)
+            return a.inputs
+        shapes: dict[str, tuple[int, ...]] = dict(a.images)
+        if a.factory and not shapes:
+            if not a.numbers:
+                raise InputError(
+                    "Your own network needs a Box observation to read. Drop --network."
+                )
+            shapes = {"numbers": (a.numbers,)}
+        features = 0 if "numbers" in shapes else a.inputs
+        for name, shape in shapes.items():
+            made = own_encoder(a.factory, shape) if a.factory else encoder(convolutions, shape)
+            self.encoders[name], features = made[0], features + made[1]
+        return features
 
     def table_rows(self, inputs: Observations) -> Tensor:
         return inputs["indices"].flatten(1) + self.table_offsets
@@ -136,6 +144,9 @@ class QNetwork(nn.Module):
             looked_up = self.table[self.table_rows(inputs)]
         first, *others = self.layers
         numbers = self._scaled(inputs["numbers"]) if a.numbers else None
+        if a.own_inputs:
+            pictures = self._pictures(inputs, torch.float32)
+            return first.forward(self.encoders["own"](inputs, numbers, pictures), False)
         if self.items and numbers is not None:
             codes = self.items.codes(numbers)
             numbers = self.items.pooled(numbers, codes)
@@ -163,38 +174,27 @@ class QNetwork(nn.Module):
         x = (x - self.shift) * self.scale
         return x.clamp(-INPUT_LIMIT, INPUT_LIMIT) if self.architecture.clip_inputs else x
 
-    def _features(
-        self, inputs: Observations, numbers: Tensor | None, pixel_type: torch.dtype
-    ) -> Tensor:
-        a, parts = self.architecture, []
+    def _pictures(self, inputs: Observations, pixel_type: torch.dtype) -> dict[str, Tensor]:
+        """Each as [rows, frames × channels, height, width], with the channels last in memory."""
+        a, pictures = self.architecture, {}
         for name, (channels, height, width) in a.images.items():
             stack = inputs[name].reshape(
                 -1, a.frame_stack, height, width, channels // a.frame_stack
             )
-            pixels = torch.cat(stack.unbind(1), dim=-1).permute(
-                0, 3, 1, 2
-            )  # channels last in memory
+            pixels = torch.cat(stack.unbind(1), dim=-1).permute(0, 3, 1, 2)
             pixels = pixels.to(pixel_type) / a.brightest[name]
             # The user's module may call view(), which needs the ordinary layout.
-            parts.append(
-                self.encoders[name](pixels.contiguous() if a.factory else pixels).flatten(1)
-            )
+            pictures[name] = pixels.contiguous() if a.factory else pixels
+        return pictures
+
+    def _features(
+        self, inputs: Observations, numbers: Tensor | None, pixel_type: torch.dtype
+    ) -> Tensor:
+        pictures = self._pictures(inputs, pixel_type)
+        parts = [self.encoders[name](pixels).flatten(1) for name, pixels in pictures.items()]
         if numbers is not None:
             own = "numbers" in self.encoders
             parts.append(self.encoders["numbers"](numbers).flatten(1) if own else numbers)
         if not parts:
             return inputs["indices"].flatten(1)[:, :0].float()
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
-
-
-def _encoder(factory: Name | None, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
-    """A module that turns inputs of `shape` into features, and how many it makes."""
-    make = usercode.load(factory) if factory else convolutions
-    try:
-        module = make(shape).eval()
-        return module, module(torch.zeros(2, *shape))[0].numel()
-    except Exception as error:
-        raise InputError(
-            f"{factory} must take an input shape, here {shape}, and return a torch module that "
-            f"maps a batch of such inputs to features.\n{usercode.blame(error, 'It')}"
-        ) from error

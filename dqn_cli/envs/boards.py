@@ -62,7 +62,11 @@ class Board(msgspec.Struct, frozen=True, dict=True):
 
     def chosen_by(self, actions: int) -> Along | None:
         """What so many actions would choose among, if there is no player for them to move."""
-        counts: dict[Along, int] = {"cells": self.height * self.width, "columns": self.width, "rows": self.height}
+        counts: dict[Along, int] = {
+            "cells": self.height * self.width,
+            "columns": self.width,
+            "rows": self.height,
+        }
         return next((x for x, n in counts.items() if n == actions and self.player is None), None)
 
     @cached_property

@@ -29,7 +29,9 @@ class ItemList(msgspec.Struct, frozen=True):
             if leaf.board:
                 blocks.append(columns[leaf.board.patches()])
             else:
-                blocks.append(columns.reshape(leaf.shape).swapaxes(0, axis).reshape(self.length, -1))
+                blocks.append(
+                    columns.reshape(leaf.shape).swapaxes(0, axis).reshape(self.length, -1)
+                )
         return np.hstack(blocks)
 
 
@@ -78,6 +80,10 @@ def _items_in(matrix: Leaf, actions: int | None) -> int | None:
 
 def _along(leaves: list[Leaf], length: int, are_actions: bool) -> ItemList:
     """The list of all leaves that have an axis of this length."""
-    members = {i: x for i, x in enumerate(leaves) if len(x.shape) <= 2 and length in x.shape and not x.board}
+    members = {
+        i: x
+        for i, x in enumerate(leaves)
+        if len(x.shape) <= 2 and length in x.shape and not x.board
+    }
     axes = tuple((i, leaf.shape.index(length)) for i, leaf in members.items())
     return ItemList(length, axes, are_actions)

@@ -66,6 +66,12 @@ class Leaf(msgspec.Struct, frozen=True):
         return "observation" + "".join(f"[{key!r}]" for key in self.path)
 
     @property
+    def key(self) -> str:
+        """Its name as an input of a model."""
+        keyed = self.path and isinstance(self.path[0], str)
+        return ".".join(map(str, self.path if keyed else ("observation", *self.path)))
+
+    @property
     def image_shape(self) -> tuple[int, int, int]:
         height, width = self.shape[self.height_axis :][:2]
         return height, width, math.prod(self.shape) // (height * width)
@@ -126,7 +132,9 @@ class ObservationLayout(msgspec.Struct, frozen=True, dict=True):
     def with_boards_of(self, trained: "ObservationLayout") -> "ObservationLayout":
         """This layout, in which the arrays that were read as boards in training are so again."""
         boards = {(x.path, x.shape, x.dtype): x for x in trained.leaves if x.board}
-        return ObservationLayout(tuple(boards.get((x.path, x.shape, x.dtype), x) for x in self.leaves))
+        return ObservationLayout(
+            tuple(boards.get((x.path, x.shape, x.dtype), x) for x in self.leaves)
+        )
 
     @cached_property
     def columns(self) -> dict[Leaf, range]:

@@ -18,10 +18,11 @@ def as_declared(env: gym.Env, settings: Settings, like: Spaces | None) -> Spaces
     if like:
         of_actions = "parts" if like.actions.in_parts else "joint"
     actions = ActionLayout.of(env.action_space, settings.discretize, of_actions)
+    of_matrices = "list" if settings.network_gives_values else _asked_for(settings)
     observations = ObservationLayout.of(
         env.observation_space,
         settings.network,
-        lambda box: looks_like_a_list(box, actions, _asked_for(settings)),
+        lambda box: looks_like_a_list(box, actions, of_matrices),
     )
     return Spaces(observations, actions)
 

@@ -71,7 +71,7 @@ def _height_axes(leaf: Leaf, insist: bool) -> list[int]:
     fitting = [
         i
         for i, (short, long) in sides.items()
-        if insist or (SHORTEST_SIDE <= short and long <= min(LONGEST_SIDE, NARROWEST * short))
+        if insist or (short >= SHORTEST_SIDE and long <= min(LONGEST_SIDE, NARROWEST * short))
     ]
     ranks = {i: (sides[i][0] == sides[i][1], math.prod(sides[i])) for i in fitting}
     return [i for i in fitting if ranks[i] == max(ranks.values())]
@@ -120,7 +120,9 @@ def _as_board(leaf: Leaf, sample: Sample, declared: Declared, insist: bool) -> L
         has_kinds = any(1 < len(np.unique(each)) <= MOST_KINDS for each in cells.swapaxes(0, 1))
         if insist or (has_kinds and board.plane_count * cells[0, 0].size <= LARGEST_BOARD):
             board = _with_actions(board, board.planes(np, cells), sample)
-            readings.append((board.player is not None, replace(leaf, height_axis=axis, board=board)))
+            readings.append(
+                (board.player is not None, replace(leaf, height_axis=axis, board=board))
+            )
     return max(readings, key=lambda reading: reading[0])[1] if readings else None
 
 
@@ -137,7 +139,7 @@ def _read_channels(cells: np.ndarray, declared: Declared, flags: bool) -> Board:
         else:
             amounts.append(Amount(channel, float(abs(seen).max()) / 2 or 1))
     dtype: Any = "bool" if flags else "int8" if declared.whole and not amounts else "float32"
-    return Board(*cells.shape[2:], tuple(kinds), tuple(amounts), dtype)
+    return Board(cells.shape[2], cells.shape[3], tuple(kinds), tuple(amounts), dtype)
 
 
 def _multiplies(values: np.ndarray) -> bool:
@@ -151,7 +153,9 @@ def _with_actions(board: Board, planes: np.ndarray, sample: Sample) -> Board:
     places: list[tuple[float, float]] = []
     if player := _find_player(planes, sample.actions):
         board = replace(board, player=player.plane)
-        places = [_usual_move(player.moves[player.actions[:, 0] == a]) for a in range(sample.action_count)]
+        places = [
+            _usual_move(player.moves[player.actions[:, 0] == a]) for a in range(sample.action_count)
+        ]
     elif (along := board.chosen_by(sample.action_count)) and not board.amounts:
         rows = np.arange(board.height) - (board.height - 1) / 2 if along != "columns" else [0.0]
         columns = np.arange(board.width) - (board.width - 1) / 2 if along != "rows" else [0.0]

@@ -1,6 +1,5 @@
 """The ways to mirror or turn a board that its actions can follow."""
 
-import collections
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -31,12 +30,16 @@ def symmetries(places: Sequence[tuple[float, float]], is_square: bool) -> Iterat
     """
     reaches_rows, reaches_columns = (any(place[axis] for place in places) for axis in (0, 1))
     choices = [[False, True] if x else [False] for x in (reaches_rows, reaches_columns, is_square)]
-    for flags in list(itertools.product(*choices))[1:]:
-        turned = [Symmetry(*flags).move(*place) for place in places]
+    for rows, columns, transposes in itertools.product(*choices):
+        way = Symmetry(rows, columns, transposes)
+        turned = [way.move(*place) for place in places]
         if sorted(turned) == sorted(places):
-            free: dict[tuple[float, float], collections.deque[int]] = collections.defaultdict(collections.deque)
-            for action, place in enumerate(places):
-                free[place].append(action)
-            actions = tuple(free[place].popleft() for place in turned)
-            if actions != tuple(range(len(places))):
-                yield Symmetry(*flags, actions)
+            # Actions that point the same way keep their order.
+            actions = np.empty(len(places), int)
+            actions[_order(turned)] = _order(places)
+            if (actions != np.arange(len(places))).any():
+                yield Symmetry(rows, columns, transposes, tuple(actions.tolist()))
+
+
+def _order(places: Sequence[tuple[float, float]]) -> list[int]:
+    return sorted(range(len(places)), key=places.__getitem__)

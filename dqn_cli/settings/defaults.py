@@ -56,8 +56,30 @@ PLAYER = BOARD | {
     "exploration_top_eps": 0.03,
     "target_update_interval": 500,
 }
-LIST = {"n_steps": 15}
-PARTS: dict[str, Any] = {"n_steps": 2, "exploration_top_eps": 0.1, "average_steps": 4000}
+LIST = {
+    "learning_rate": 3e-3,
+    "batch_size": 128,
+    "train_freq": 8,
+    "gamma": 0.997,
+    "n_steps": 15,
+    "exploration_final_eps": 0.003,
+    "exploration_top_eps": 0.1,
+    "exploration_hold": 1,
+    "average_steps": 16_000,
+}
+PARTS: dict[str, Any] = {
+    "batch_size": 128,
+    "train_freq": 8,
+    "gamma": 0.98,
+    "n_steps": 2,
+    "weight_decay": 0.1,
+    "advantage_learning": 0.8,
+    "buffer_size": 1_000_000,
+    "exploration_top_eps": 0.1,
+    "exploration_hold": 1,
+    "average_steps": 50_000,
+}
+HELD_OUT: dict[str, Any] = {"blur_recorded": True, "average_steps": 50_000}
 
 Kind = Literal["numbers", "list", "board", "player", "table", "grid", "image", "atari"]
 BY_KIND: dict[Kind, dict[str, Any]] = {

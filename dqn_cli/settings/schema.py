@@ -57,7 +57,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "Turn each continuous action into this many values, bounds included.")] = None
     read_observations: Annotated[Literal["auto", "board", "list", "plain"], about(ENV,
         "board: an array is a grid of cells. list: a matrix holds like items, a row each. plain: "
-        "every number has weights of its own. auto: by the shapes, and by a few steps of play.")] = "auto"
+        "every number has weights of its own. auto: by the shapes, and by a few steps of "
+        "play.")] = "auto"
     read_actions: Annotated[Literal["auto", "joint", "parts"], about(ENV,
         "Learn an action of several parts jointly, or a part at a time. auto: in parts above "
         "100 combinations.")] = "auto"
@@ -73,6 +74,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     network: Annotated[str, about(NETWORK,
         "auto, mlp, conv, or file.py:factory for your own torch module.")] = "auto"
+    network_gives_values: Annotated[bool, about(NETWORK,
+        "Your module gives the Q-values, and no layers follow it. Set by itself if its factory "
+        "needs a second argument, the number of outputs.")] = False
     hidden: Annotated[Widths, about(NETWORK,
         "Widths of the fully connected layers.")] = (128, 128)
     layer_norm: Annotated[bool, about(NETWORK,
@@ -130,6 +134,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "The TD loss of a scalar head.")] = "mse"
     mirror_boards: Annotated[bool, about(LEARNING,
         "Also learn from mirrored and turned boards, where the actions can follow.")] = True
+    blur_recorded: Annotated[bool, about(LEARNING,
+        "Add noise to measurements that come back exactly, so that they are not learnt by heart. "
+        "On by default with --eval-env-arg.")] = False
     learning_starts: Annotated[Count, about(LEARNING,
         "Random steps before the first update.")] = 1000
     train_freq: Annotated[Positive, about(LEARNING,
@@ -227,6 +234,9 @@ def refuse_contradictions(settings: Settings) -> None:
         f"read_observations {s.read_observations} needs network auto. Drop one.": (
             s.read_observations in ("board", "list") and s.network != "auto"
         ),
+        "network_gives_values needs --network file.py:factory, and no noisy layers.": (
+            s.network_gives_values and (s.noisy or s.network in ("auto", "mlp", "conv"))
+        ),
         "until_return needs evaluations, but eval_every is 0. Drop one.": (
             s.until_return is not None and s.eval_every == 0
         ),
@@ -250,4 +260,5 @@ AS_IN_FORMAT_1 = {
     "log_scales": False,
     "advantage_learning": 0,
     "mirror_boards": False,
+    "blur_recorded": False,
 }

@@ -20,7 +20,7 @@ from dqn_cli.storage.run_folder import CONFIG
 from dqn_cli.storage.snapshot import STATE
 from dqn_cli.training import warm_start
 from dqn_cli.training.reports import stored_result
-from dqn_cli.usercode import Name
+from dqn_cli.usercode import Name, needs_two_arguments
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,8 @@ def new_run(
             raise InputError("Name an environment, as in: dqn train --env CartPole-v1")
     if chosen.get("init_from"):
         chosen = warm_start.with_network_settings(chosen)
+    if (factory := own_network(chosen.get("network", "auto"))) and needs_two_arguments(factory):
+        chosen["network_gives_values"] = True
     return _anchored(env, chosen)
 
 
@@ -96,7 +98,7 @@ def open_task(env: EnvLike, chosen: dict[str, Any], like: Spaces | None = None) 
 
 def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Settings:
     """Lay the user's choices over the defaults for this task, and settle what was left to us."""
-    values = _defaults(task) | chosen
+    values = _defaults(task) | (defaults.HELD_OUT if chosen.get("eval_env_args") else {}) | chosen
     task.warn_of_normaliser() if resuming else task.refuse_normaliser()
     needs_copies = values.get("n_envs") != 1 or values.get("eval_every") != 0
     if values.get("one_instance") or (needs_copies and not task.opens_twice()):

@@ -17,7 +17,14 @@ from dqn_cli.usercode import Name
 log = logging.getLogger(__name__)
 
 BODY = ("hidden", "layer_norm", "frame_stack")  # without these, the weights mean nothing
-HEAD = ("head", "atoms", "dueling", "noisy", "read_actions", "advantage_learning")  # a preset decides these
+HEAD = (
+    "head",
+    "atoms",
+    "dueling",
+    "noisy",
+    "read_actions",
+    "advantage_learning",
+)  # a preset decides these
 
 
 def with_network_settings(chosen: dict[str, Any]) -> dict[str, Any]:

@@ -207,6 +207,9 @@ class ReplayBuffer:
             now, later = now[""], later[""]
         return Batch(now, draw.actions, draw.returns, draw.discounts, later)
 
+    def holds_floats(self, name: str) -> bool:
+        return name in self._fields and np.dtype(self._fields[name].dtype).kind == "f"
+
     def situations(self, slots: np.ndarray) -> np.ndarray:
         """A row of numbers for each step: its action, and what it was taken on, but for images."""
         before = self.device.put((slots - self.columns["back"][slots]) % self.capacity)

@@ -13,7 +13,15 @@ from numba.extending import intrinsic
 
 from dqn_cli.engines.kernels import SCRATCH, cpu_features
 from dqn_cli.engines.kernels.language import Floats, compiled, matrix
-from dqn_cli.engines.kernels.vectors import WIDTH, count_bits, load, lowest_bit, nonzero_bits, splat, store
+from dqn_cli.engines.kernels.vectors import (
+    WIDTH,
+    count_bits,
+    load,
+    lowest_bit,
+    nonzero_bits,
+    splat,
+    store,
+)
 
 # A tile of 4 rows by WIDE columns fills about half of the vector registers.
 WIDE = 64 if cpu_features().get("avx512f") else 16
