@@ -1,2 +1,67 @@
-def write():
-    pass
+"""Write the saved results of the home-made tasks into the README and docs/benchmarks.md."""
+
+import statistics
+
+from benchmarks import process
+from benchmarks.blocks import fill, table
+from benchmarks.field_tasks import TASKS, TUNED_ON
+from benchmarks.results import Results, load
+
+
+def write() -> None:
+    results = load()
+    summaries = [summary(results, name) for name in TASKS]
+    header = ["task", "what it brings", "random", "the owner's rule", "SB3 PPO", "dqn"]
+    fill(process.ROOT / "README.md", "field", table(header, summaries))
+    header = ["task", "dqn's seeds", "its last policy", "its steps", "PPO's seeds", "its steps"]
+    rows = [details(results, name) for name in TASKS]
+    page = process.ROOT / "docs" / "benchmarks.md"
+    fill(page, "field", f"{table(header, rows)}\n\n{constants(results)}")
+
+
+def summary(results: Results, name: str) -> list[str]:
+    columns = (
+        ("yardsticks", "random"),
+        ("yardsticks", "rule"),
+        ("ppo", "return"),
+        ("ours", "return"),
+    )
+    scores = [_typical(results, name, side, key) for side, key in columns]
+    return [name + " †" * (name not in TUNED_ON), TASKS[name].about, *scores]
+
+
+def details(results: Results, name: str) -> list[str]:
+    ours, ppo = (
+        [_range(results, name, s), _typical(results, name, s, "steps")] for s in ("ours", "ppo")
+    )
+    return [name, ours[0], _typical(results, name, "ours", "last"), ours[1], *ppo]
+
+
+def constants(results: Results) -> str:
+    sentences = []
+    for name in TASKS:
+        if runs := _values(results, name, "yardsticks", "constant"):
+            best = max(map(statistics.fmean, zip(*runs, strict=True)))
+            sentences.append(f"On {name}, the best constant action scores {_shown(best)}.")
+    return " ".join(sentences)
+
+
+def _values(results: Results, name: str, side: str, key: str) -> list:
+    file, part = ("ours", side) if side == "yardsticks" else (side, "field")
+    runs = results[file].get(part, {}).get(name, {}).get("runs", [])
+    return [run[key] for run in runs if key in run]
+
+
+def _typical(results: Results, name: str, side: str, key: str) -> str:
+    values = _values(results, name, side, key)
+    return _shown(TASKS[name].summarise(values)) if values else "–"
+
+
+def _range(results: Results, name: str, side: str) -> str:
+    values = _values(results, name, side, "return")
+    return f"{_shown(min(values))} to {_shown(max(values))}" if values else "–"
+
+
+def _shown(value: float) -> str:
+    digits = 2 if abs(value) < 10 else 1 if abs(value) < 1000 else 0
+    return f"{value:z,.{digits}f}".replace("-", "−")

@@ -31,7 +31,7 @@ NEW_SERIES = [
     Attempt(n, {"series": n}, {"split": "val"}, {"split": "test"}) for n in range(500, 510)
 ]
 
-TASKS = {
+TUNED_ON = {
     "snake": FieldTask(snake.Snake, "a board of codes"),
     "gridworld": FieldTask(gridworld.GridWorld, "a board of planes"),
     "2048": FieldTask(game2048.Game2048, "a board of amounts"),
@@ -43,3 +43,4 @@ TASKS = {
     "gamble": FieldTask(traps.Gamble, "a bad bet"),
     "wage": FieldTask(traps.Wage, "a large wage"),
 }
+TASKS = TUNED_ON

@@ -33,10 +33,11 @@ a preset given beside it changes nothing, which the run warns of.
 KINDS = """\
 ## Defaults by kind of observation
 
-A discrete observation has only `Discrete` and `MultiDiscrete` parts. A grid is a small array with a
-height and a width, read as numbers. An image goes through convolutions. Atari also takes the
-defaults for images. A list here is one whose items are the actions. The defaults for actions in
-parts come on top of the others. An empty cell keeps the default above.
+A discrete observation has only `Discrete` and `MultiDiscrete` parts. A list here is one whose items
+are the actions. A grid is a small array with a height and a width that is not read as a
+[board](environments.md#boards). An image goes through convolutions, and Atari also takes the defaults
+for images. The last two columns come on top of the others: one for actions in parts, and one for a run
+on numbers with `--eval-env-arg`. An empty cell keeps the default above.
 """
 
 
@@ -74,10 +75,13 @@ def kinds() -> list[str]:
     columns = {
         "discrete": defaults.TABLE,
         "list": defaults.LIST,
+        "board": defaults.BOARD,
+        "board with a player": defaults.PLAYER,
         "grid": defaults.GRID,
         "image": defaults.IMAGE,
         "Atari": defaults.ATARI,
         "actions in parts": defaults.PARTS,
+        "held out": defaults.HELD_OUT,
     }
     rows = [
         [f"`{name}`", *(shown(own[name]) if name in own else "" for own in columns.values())]

@@ -134,8 +134,13 @@ def test_a_board_with_no_player_is_learnt_and_the_policy_is_exported(game):
 
 def test_mirroring_does_not_hide_that_a_task_is_lopsided():
     env = Coins(lopsided=True)
-    policy = dqn_cli.load(train(lambda: Coins(lopsided=True), steps=20_000, hidden=(64, 64)).checkpoint)
-    left, right = policy.q_values(env.show((2, 2), (2, 1))), policy.q_values(env.show((2, 2), (2, 3)))
+    policy = dqn_cli.load(
+        train(lambda: Coins(lopsided=True), steps=20_000, hidden=(64, 64)).checkpoint
+    )
+    left, right = (
+        policy.q_values(env.show((2, 2), (2, 1))),
+        policy.q_values(env.show((2, 2), (2, 3))),
+    )
     np.testing.assert_allclose([left[3], right[1]], [0.5, 1], atol=0.15)
 
 

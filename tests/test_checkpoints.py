@@ -204,6 +204,7 @@ def test_a_wrong_description_is_refused_unless_it_is_valid_and_of_the_same_netwo
         else:
             assert found is not None, (path, value)
             expected = right * (changed["unit"] / about["unit"]) + np.float32(changed["offset"])
+            expected += changed["settings"]["advantage_learning"] * (expected.max() - expected)
             np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 

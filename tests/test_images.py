@@ -134,10 +134,8 @@ def test_minigrid_trains_without_its_text(caplog):
     pytest.importorskip("minigrid")
     run = train("minigrid:MiniGrid-Empty-8x8-v0", workers=0, **BRIEF)
     assert "Leaving out observation['mission']" in caplog.text
-    assert dqn_cli.load(run.checkpoint).spaces.fields == {
-        "numbers": ((147,), np.uint8),
-        "indices": ((1,), np.int32),
-    }
+    direction, view = dqn_cli.load(run.checkpoint).spaces.observations.leaves
+    assert (direction.kind, view.board.height, view.board.width) == ("indices", 7, 7)
 
 
 def test_highway_opens_as_a_table_of_numbers():

@@ -51,7 +51,9 @@ def test_the_exported_model_takes_the_logarithms_too():
     run, pairs = train(Larger, steps=800), np.array([[1, 30], [1e8, 2e4]], np.float32)
     export(run.checkpoint, "policy.onnx")
     (values,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"observation": pairs})
-    np.testing.assert_allclose(values, [*map(dqn_cli.load(run.checkpoint).q_values, pairs)], atol=1e-4)
+    np.testing.assert_allclose(
+        values, [*map(dqn_cli.load(run.checkpoint).q_values, pairs)], atol=1e-4
+    )
 
 
 def test_recorded_columns_are_blurred_by_twice_the_distance_between_neighbours():

@@ -14,6 +14,7 @@ import dqn_cli
 from dqn_cli import InputError
 from dqn_cli.export import export
 
+
 def named(factory):
     return f"{Path(__file__).resolve()}:{factory}"
 

@@ -26,7 +26,7 @@ class Joint:
     def best(self, values: Array, legal: Array | None) -> Array:
         return masked(self.xp, values, legal).argmax(1)
 
-    def gaps(self, values: Array, legal: Array | None) -> Array:
+    def gaps(self, values: Array, legal: Array | None = None) -> Array:
         """How far each output lies below the best legal one that it competes with."""
         return self.xp.amax(masked(self.xp, values, legal), 1)[:, None] - values
 
@@ -68,7 +68,7 @@ class InParts(Joint):
         found = [outputs[:, 0] + values[:, outputs].argmax(axis=2) for outputs in self._outputs]
         return self.xp.concatenate(found, axis=1)[:, self._order]
 
-    def gaps(self, values: Array, legal: Array | None) -> Array:
+    def gaps(self, values: Array, legal: Array | None = None) -> Array:
         allowed = masked(self.xp, values, legal)
         best = [self.xp.amax(allowed[:, outputs], 2) for outputs in self._outputs]
         return self.xp.concatenate(best, axis=1)[:, self._order[self._part_of]] - values

@@ -6,7 +6,7 @@ from dqn_cli.agent.targets import td_target
 from dqn_cli.envs.observations import Array, legal_actions
 from dqn_cli.settings import Settings
 
-ILLEGAL_WEIGHT = 0.5  # beside the TD loss
+ILLEGAL_WEIGHT = 0.05  # beside the TD loss
 
 
 class Objective:
@@ -27,14 +27,14 @@ class Objective:
         self._chosen[rows] = chosen = self._chooser.pick(outputs, actions)
         share = 1 / size if self._importance is None else self._importance[rows, None] / size
         if self._gap_share:  # advantage learning (Baird 1999; Bellemare et al. 2016)
-            legal = legal_actions(self._batch.observations)
-            gaps = self._chooser.gaps(outputs[..., 0], None if legal is None else legal[rows])
+            gaps = self._chooser.gaps(outputs[..., 0])
             self._targets[rows, 0] -= self._gap_share * self._chooser.pick(gaps, actions)
         gradient = share * self._head.gradient(chosen, self._targets[rows])
         whole = self._chooser.spread(gradient, actions, outputs)
-        if self._gap_share and legal is not None:
-            # Keep illegal actions from the top, so that the gaps can be read without a mask.
-            whole[..., 0] -= gaps.clip(None, 0) * (ILLEGAL_WEIGHT / size)
+        if self._gap_share and (legal := legal_actions(self._batch.observations)) is not None:
+            # Gaps are measured from the top, where an untrained illegal output would be noise.
+            above = self._chooser.gaps(outputs[..., 0], legal[rows]).clip(None, 0)
+            whole[..., 0] -= above * (ILLEGAL_WEIGHT / size)
         return whole
 
     def loss(self) -> Array:

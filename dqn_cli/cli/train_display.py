@@ -49,7 +49,7 @@ def _describe(leaf: Leaf) -> str:
     if board := leaf.board:
         held = [f"{_several(board.kind_count, 'kind')} of cell"] * bool(board.kinds)
         held += [f"{_several(len(board.amounts), 'amount')} in each cell"] * bool(board.amounts)
-        seen = ", seen from the player" * (board.player is not None)
+        seen = ", seen from the player" * leaf.has_player
         return f"a {board.height}×{board.width} board with {' and '.join(held)}{seen}"
     if leaf.kind == "image":
         return "a {}×{} image, {} channel(s) (height × width, from shape {})".format(

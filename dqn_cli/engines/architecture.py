@@ -251,7 +251,7 @@ def _ready_scaled(spaces: Spaces) -> tuple[range, ...]:
     return tuple(
         layout.columns[leaf]
         for leaf in layout.leaves
-        if leaf.board and (patches or leaf.board.player is not None)
+        if leaf.board and (patches or leaf.has_player)
     )
 
 

@@ -62,6 +62,10 @@ class Leaf(msgspec.Struct, frozen=True):
         return self.board.size if self.board else math.prod(self.shape)
 
     @property
+    def has_player(self) -> bool:
+        return bool(self.board and self.board.player is not None)
+
+    @property
     def name(self) -> str:
         return "observation" + "".join(f"[{key!r}]" for key in self.path)
 

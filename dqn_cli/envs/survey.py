@@ -54,8 +54,14 @@ def with_boards(env: gym.Env, spaces: Spaces, insist: bool) -> ObservationLayout
         for i, leaf, cells in zip(grids, plain, np.split(numbers, ends[:-1], axis=1), strict=True):
             sample = Sample(cells.reshape(-1, *leaf.shape).astype(np.float32), actions, count)
             declared = _declared(env.observation_space, leaf)
-            leaves[i] = _as_board(leaf, sample, declared, insist) or leaves[i]
+            found = _as_board(leaf, sample, declared, insist)
+            if found and (insist or found.has_player or not _is_picture(leaves[i])):
+                leaves[i] = found
     return ObservationLayout(tuple(leaves))
+
+
+def _is_picture(leaf: Leaf) -> bool:
+    return leaf.kind == "image" and leaf.brightest == 255
 
 
 def _as_numbers(leaf: Leaf) -> Leaf:
@@ -64,7 +70,7 @@ def _as_numbers(leaf: Leaf) -> Leaf:
 
 def _height_axes(leaf: Leaf, insist: bool) -> list[int]:
     """The axes that may be a board's height, with its width next: a square, or the most area."""
-    is_photo = leaf.kind == "image" and leaf.brightest == 255 and leaf.image_shape[2] in (3, 4)
+    is_photo = _is_picture(leaf) and leaf.image_shape[2] in (3, 4)
     if leaf.path[-1:] == ("action_mask",) or (is_photo and not insist):
         return []
     sides = {i: sorted(leaf.shape[i : i + 2]) for i in range(len(leaf.shape) - 1)}
@@ -120,10 +126,8 @@ def _as_board(leaf: Leaf, sample: Sample, declared: Declared, insist: bool) -> L
         has_kinds = any(1 < len(np.unique(each)) <= MOST_KINDS for each in cells.swapaxes(0, 1))
         if insist or (has_kinds and board.plane_count * cells[0, 0].size <= LARGEST_BOARD):
             board = _with_actions(board, board.planes(np, cells), sample)
-            readings.append(
-                (board.player is not None, replace(leaf, height_axis=axis, board=board))
-            )
-    return max(readings, key=lambda reading: reading[0])[1] if readings else None
+            readings.append(replace(leaf, height_axis=axis, board=board))
+    return max(readings, key=lambda leaf: leaf.has_player, default=None)
 
 
 def _read_channels(cells: np.ndarray, declared: Declared, flags: bool) -> Board:

@@ -49,9 +49,7 @@ BOARD = {
 PLAYER = BOARD | {
     "batch_size": 128,
     "train_freq": 8,
-    "gamma": 0.96,
     "weight_decay": 0.05,
-    "advantage_learning": 0.3,
     "exploration_final_eps": 0.001,
     "exploration_top_eps": 0.03,
     "target_update_interval": 500,

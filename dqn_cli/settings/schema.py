@@ -123,7 +123,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "End an n-step window before the first exploratory action (Watkins).")] = True
     double: Annotated[bool, about(LEARNING,
         "Let the online network choose the next action, and the target network value it.")] = False
-    advantage_learning: Annotated[float, Meta(ge=0, lt=1), about(LEARNING,
+    advantage_learning: Annotated[float, Meta(ge=0, le=0.99), about(LEARNING,
         "Widen the gaps between actions while learning: each target is lowered by this share of "
         "its gap to the best. Q-values mean the same. For a scalar head.")] = 0
     munchausen: Annotated[bool, about(LEARNING,
@@ -261,4 +261,5 @@ AS_IN_FORMAT_1 = {
     "advantage_learning": 0,
     "mirror_boards": False,
     "blur_recorded": False,
+    "network_gives_values": False,
 }

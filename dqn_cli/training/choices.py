@@ -117,8 +117,7 @@ def _defaults(task: Task) -> dict[str, Any]:
     if layout.of_kind("image"):
         kind = "atari" if task.atari else "image"
     elif layout.boards:
-        has_player = any(x.board and x.board.player is not None for x in layout.leaves)
-        kind = "player" if has_player else "board"
+        kind = "player" if any(leaf.has_player for leaf in layout.leaves) else "board"
     elif task.spaces.items and task.spaces.items.are_actions:
         kind = "list"
     elif any(leaf.height_axis is not None for leaf in layout.leaves):
