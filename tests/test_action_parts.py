@@ -81,7 +81,7 @@ def test_a_nested_space_is_listed_once_either_way():
 
 @pytest.mark.parametrize("settings", [{}, {"engine": "torch"}, {"head": "quantile", "atoms": 5}])
 def test_the_values_of_combinations_are_learnt_through_their_parts(settings):
-    run = train(Dials, env_args={"mask": "parts"}, gamma=0.5, steps=4000, **settings)
+    run = train(Dials, env_args={"mask": "parts"}, gamma=0.5, steps=24_000, **settings)
     policy, mask = dqn_cli.load(run.checkpoint), Dials(mask="parts").info()["action_mask"]
     assert policy.spaces.actions.in_parts
     assert policy.act(1, mask).tolist() == [1, 1, 1]
@@ -98,7 +98,7 @@ def test_a_million_million_combinations_are_learnt_filmed_and_exported():
     from dqn_cli.export import export
     from dqn_cli.video import record
 
-    run = train(Dials, env_args={"dials": 6, "values": 100}, steps=12_000, gamma=0)
+    run = train(Dials, env_args={"dials": 6, "values": 100}, steps=60_000, gamma=0)
     policy = dqn_cli.load(run.checkpoint)
     assert dqn_cli.evaluate(policy, Dials, episodes=10).mean >= 10  # of 12
     assert record(policy, "film.gif", Dials).steps == 2

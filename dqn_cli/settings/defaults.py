@@ -38,9 +38,9 @@ ATARI = {"frame_stack": 4, "clip_rewards": True, "life_loss_ends": True}
 
 
 BOARD = {
-    "n_steps": 2,
+    "n_steps": 4,
     "weight_decay": 0.1,
-    "advantage_learning": 0.7,
+    "advantage_learning": 0.6,
     "exploration_final_eps": 0.002,
     "exploration_top_eps": 0.1,
     "average_steps": 16_000,
@@ -49,7 +49,9 @@ BOARD = {
 PLAYER = BOARD | {
     "batch_size": 128,
     "train_freq": 8,
+    "n_steps": 2,
     "weight_decay": 0.05,
+    "advantage_learning": 0.7,
     "exploration_final_eps": 0.001,
     "exploration_top_eps": 0.03,
     "target_update_interval": 500,
@@ -66,18 +68,20 @@ LIST = {
     "average_steps": 16_000,
 }
 PARTS: dict[str, Any] = {
+    "hidden": (64, 64),
     "batch_size": 128,
     "train_freq": 8,
     "gamma": 0.98,
-    "n_steps": 2,
-    "weight_decay": 0.1,
+    "n_steps": 1,
+    "weight_decay": 0.03,
     "advantage_learning": 0.8,
     "buffer_size": 1_000_000,
-    "exploration_top_eps": 0.1,
+    "exploration_final_eps": 0.02,
+    "exploration_top_eps": 0.2,
     "exploration_hold": 1,
     "average_steps": 50_000,
 }
-HELD_OUT: dict[str, Any] = {"blur_recorded": True, "average_steps": 50_000}
+HELD_OUT: dict[str, Any] = {"blur_recorded": True, "weight_decay": 0.1, "average_steps": 50_000}
 
 Kind = Literal["numbers", "list", "board", "player", "table", "grid", "image", "atari"]
 BY_KIND: dict[Kind, dict[str, Any]] = {
@@ -92,9 +96,12 @@ BY_KIND: dict[Kind, dict[str, Any]] = {
 }
 
 
-def for_task(kind: Kind, in_parts: bool, table_rows: int, most_slots: int) -> dict[str, Any]:
+def for_task(
+    kind: Kind, in_parts: bool, held_out: bool, table_rows: int, most_slots: int
+) -> dict[str, Any]:
     """`table_rows` counts the values of discrete observations, and `most_slots` fit the replay."""
-    own = BY_KIND[kind] | (PARTS if in_parts else {})
+    own = BY_KIND[kind] | (HELD_OUT if held_out and kind == "numbers" else {})
+    own |= PARTS if in_parts else {}
     usual = Settings(**own)
     return own | {
         "average_steps": max(usual.average_steps, table_rows // 4),  # each pass reads every row

@@ -98,7 +98,7 @@ def open_task(env: EnvLike, chosen: dict[str, Any], like: Spaces | None = None) 
 
 def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Settings:
     """Lay the user's choices over the defaults for this task, and settle what was left to us."""
-    values = _defaults(task) | (defaults.HELD_OUT if chosen.get("eval_env_args") else {}) | chosen
+    values = _defaults(task, held_out=bool(chosen.get("eval_env_args"))) | chosen
     task.warn_of_normaliser() if resuming else task.refuse_normaliser()
     needs_copies = values.get("n_envs") != 1 or values.get("eval_every") != 0
     if values.get("one_instance") or (needs_copies and not task.opens_twice()):
@@ -111,7 +111,7 @@ def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Setti
     return settings
 
 
-def _defaults(task: Task) -> dict[str, Any]:
+def _defaults(task: Task, held_out: bool) -> dict[str, Any]:
     layout, fields = task.spaces.observations, task.spaces.fields
     kind: defaults.Kind = "numbers" if layout.of_kind("numbers") else "table"
     if layout.of_kind("image"):
@@ -126,7 +126,7 @@ def _defaults(task: Task) -> dict[str, Any]:
     if sys.platform == "darwin":  # on any device, since a resumed run may move to MPS
         slots = min(slots, slots_on_mps(fields))
     return defaults.for_task(
-        kind, task.spaces.actions.in_parts, int(layout.categories.sizes.sum()), slots
+        kind, task.spaces.actions.in_parts, held_out, int(layout.categories.sizes.sum()), slots
     )
 
 
