@@ -6,7 +6,22 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from benchmarks.tasks import connect4, dispatch, game2048, gridworld, inventory, snake, stock, traps
+from benchmarks.tasks import (
+    bakery,
+    chase,
+    connect4,
+    dispatch,
+    furnace,
+    game2048,
+    gridworld,
+    heating,
+    inventory,
+    mines,
+    servers,
+    snake,
+    stock,
+    traps,
+)
 
 SECONDS, EPISODES = 60, 1000
 
@@ -43,4 +58,12 @@ TUNED_ON = {
     "gamble": FieldTask(traps.Gamble, "a bad bet"),
     "wage": FieldTask(traps.Wage, "a large wage"),
 }
-TASKS = TUNED_ON
+LATER_DAYS = [Attempt(seed, {}, {"split": "val"}, {"split": "test"}) for seed in range(500, 503)]
+TASKS = TUNED_ON | {
+    "chase": FieldTask(chase.Chase, "a board of characters, in a `Dict`"),
+    "mines": FieldTask(mines.Mines, "an action for each cell"),
+    "servers": FieldTask(servers.Servers, "a list as vectors, with no end"),
+    "heating": FieldTask(heating.Heating, "12 switches"),
+    "bakery": FieldTask(bakery.Bakery, "held-out days", LATER_DAYS),
+    "furnace": FieldTask(furnace.Furnace, "a wage and a rare disaster"),
+}
