@@ -35,9 +35,9 @@ KINDS = """\
 
 A discrete observation has only `Discrete` and `MultiDiscrete` parts. A list here is one whose items
 are the actions. A grid is a small array with a height and a width that is not read as a
-[board](environments.md#boards). An image goes through convolutions, and Atari also takes the defaults
-for images. The last two columns come on top of the others: one for actions in parts, and one for a run
-on numbers with `--eval-env-arg`. An empty cell keeps the default above.
+[board](environments.md#boards). An image goes through convolutions, and Atari also takes the
+defaults for images. The last two columns come on top of the others: one for actions in parts, and
+one for a run on numbers with `--eval-env-arg`. An empty cell keeps the default above.
 """
 
 

@@ -112,7 +112,8 @@ def test_a_board_is_not_flipped_along_an_axis_that_no_action_points_along():
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_a_board_is_learnt_and_the_policy_is_exported(encoding):
     run = train(Coins, env_args={"encoding": encoding}, steps=4000)
-    assert dqn_cli.evaluate(policy := dqn_cli.load(run.checkpoint), Coins).mean > 0.95
+    policy = dqn_cli.load(run.checkpoint)
+    assert dqn_cli.evaluate(policy, Coins).mean > 0.95
     assert_exports(run, policy, Coins(encoding))
 
 
