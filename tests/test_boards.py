@@ -51,8 +51,8 @@ def test_the_view_from_the_player_is_the_same_all_over_the_board():
 
 
 def test_amounts_are_read_by_their_logarithm_and_compared_with_their_neighbours():
-    assert board_of(Doubling()).amounts == (Amount(0, 2, logarithmic=True),)
-    board = Board(1, 3, (), (Amount(0, 2, True),), "float32")
+    assert board_of(Doubling()).amounts == (Amount(0, 2),)
+    board = Board(1, 3, (), (Amount(0, 2),), "float32")
     plane, empty, rising, equal, falling = np.split(
         board.features(np, np.array([[[[0, 6, 6]]]]))[0, :-1], [3, 6, 8, 10]
     )
@@ -77,16 +77,36 @@ def test_a_board_that_is_asked_for_must_be_there():
         read(gym.make("CartPole-v1"), read_observations="board")
 
 
-@given(st.integers(0, 10**6), st.sampled_from([None, 0, 1]), st.sampled_from([3, 20]))
-def test_a_wrong_guess_or_a_new_kind_hides_no_change_of_a_cell(seed, player, side):
-    rng, board = np.random.default_rng(seed), Board(side, side, (Kinds(0, 0, (1, 2)),), (), "int8")
-    board = Board(side, side, board.kinds, (), "int8", player)
+@given(st.integers(0, 10**6), st.sampled_from([None, 0, 1]), st.sampled_from([4, 20]))
+def test_a_wrong_guess_or_a_new_kind_hides_no_cell(seed, player, side):
+    rng, kinds = np.random.default_rng(seed), (Kinds(0, 0, (1, 2)),)
+    first, second = rng.choice([-1, 0, 1, 2, 3, 12, 50, 255], 2, replace=False)
     grid = np.zeros((2, 1, side, side))
-    cell = tuple(rng.integers(side, size=2))
-    grid[:, 0, *rng.integers(side, size=2)] = 2
-    grid[:, 0, *cell] = rng.choice([-1, 0, 1, 2, 3, 7], 2, replace=False)
-    first, second = board.features(np, grid).astype(np.int8)
-    assert (first != second).any()
+    grid[:, 0, 0, :2] = 1, 2
+    # Both have the same in each row and in each column.
+    grid[:, 0, 2:4, 2:4] = [[first, second], [second, first]], [[second, first], [first, second]]
+    features = Board(side, side, kinds, (), "float32", player).features(np, grid).clip(-10, 10)
+    assert abs(features[0] - features[1]).max() > 0.1
+
+
+def test_a_new_kind_does_not_take_the_players_place():
+    grid = np.array([[[[7, 0, 0], [0, 1, 2], [0, 0, 0]]]])
+    view = Board(3, 3, (Kinds(0, 0, (1, 2)),), (), "float32", 0).features(np, grid)[0, :25]
+    assert view.nonzero()[0].tolist() == [5 * 1 + 1, 5 * 2 + 3]
+
+
+def test_a_run_of_counts_that_may_go_on_is_an_amount():
+    counts = np.random.default_rng(0).integers(7, size=(9, 4, 4))
+    for high, amounts in (16, 1), (6, 0):
+        quiz = Quiz(spaces.Box(0, high, (4, 4), int), counts, spaces.Discrete(3), [0] * 9)
+        assert len(board_of(quiz).amounts) == amounts
+
+
+def test_a_task_with_other_actions_starts_from_the_weights_of_a_board():
+    class Upwards(Coins):
+        action_space = spaces.Discrete(3)
+
+    assert train(Upwards, steps=400, init_from=train(Coins, steps=8).run_dir).updates
 
 
 @given(st.integers(0, 10**6), st.sampled_from([(5, 5), (4, 7), (20, 20)]), st.booleans())

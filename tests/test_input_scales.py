@@ -9,6 +9,7 @@ from toy_envs import assert_same_weights, train
 import dqn_cli
 from dqn_cli.agent.blurring import blur_for
 from dqn_cli.agent.input_scales import knee_of, scale_of, shift_of
+from dqn_cli.engines.architecture import through_knees
 from dqn_cli.export import export
 
 
@@ -20,10 +21,16 @@ def test_standardisation():
 
 
 def test_only_a_number_that_spans_many_powers_of_ten_gets_a_knee():
-    rng, wide = np.random.default_rng(0), np.logspace(0, 10, 1000)
-    others = rng.normal(size=1000), rng.exponential(size=1000), np.zeros(1000), wide > 1e9
+    rng, wide = np.random.default_rng(0), np.logspace(0, 8, 1000)
+    others = rng.normal(size=1000), rng.exponential(size=1000), np.zeros(1000), wide > 1e7
     knees = knee_of(np.column_stack([wide, *others]))
-    assert knees == pytest.approx([10**1.5, 0, 0, 0, 0], rel=0.01)
+    assert knees == pytest.approx([10**1.2, 0, 0, 0, 0], rel=0.01)
+
+
+def test_a_number_that_fades_away_stays_finite():
+    fading = (20 * 0.5 ** np.arange(150))[:, None].astype(np.float32)
+    assert through_knees(np, fading, knee_of(fading)).max() < 25
+    assert np.isfinite(through_knees(np, np.float32([1e38]), np.float32([1e-30])))
 
 
 class Larger(gym.Env):

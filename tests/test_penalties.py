@@ -74,3 +74,32 @@ def test_a_risk_is_taken_only_where_it_is_none(engine):
 def test_a_run_that_has_met_huge_penalties_resumes_exactly():
     whole, half = (train(Thin, steps=steps, learning_starts=1500) for steps in (4000, 2400))
     assert_same_weights(whole, dqn_cli.train(Thin, resume=half.run_dir, steps=4000))
+
+
+class Bill(gym.Env):
+    """Each of 4 steps costs 0.01, and the last brings a bill that grows with each wrong answer."""
+
+    observation_space, action_space = gym.spaces.Box(0, 4, (3,)), gym.spaces.Discrete(2)
+
+    def __init__(self, fee, fine):
+        self.fee, self.fine = fee, fine
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = self.wrong = 0
+        return self.look(), {}
+
+    def step(self, action):
+        self.time, self.wrong = self.time + 1, self.wrong + (action != self.cue)
+        bill = (self.time == 4) * (self.fee + self.fine * self.wrong)
+        return self.look(), -0.01 - bill, self.time == 4, False, {"wrong": self.wrong}
+
+    def look(self):
+        self.cue = self.np_random.integers(2)
+        return np.array([self.cue, self.time, self.wrong], np.float32)
+
+
+@pytest.mark.parametrize(("fee", "fine"), [(100, 50), (1000, 0.5)])
+def test_a_large_cost_that_is_the_task_itself_keeps_its_differences(fee, fine):
+    run = train(Bill, env_args={"fee": fee, "fine": fine}, steps=60_000)
+    assert dqn_cli.evaluate(run.checkpoint, Bill).info["wrong"] < 0.3

@@ -46,7 +46,7 @@ class Agent:
             device=engine.device,
             seed=s.seed,
         )
-        mirroring = Mirroring(spaces.observations, engine.device) if s.mirror_boards else None
+        mirroring = Mirroring(spaces, engine.device) if s.mirror_boards else None
         self.learner = Learner(self.q, self.replay, settings, mirroring)
         self.steps = 0
         self.actions: list[Choice] = []  # those of the step that is under way

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 SURE = 7  # the log-likelihood that a split must gain, beside the cost of choosing its column
-DEEPEST = 8
+DEEPEST, MOST_COLUMNS = 8, 64
 
 
 class Region(NamedTuple):
@@ -17,6 +17,13 @@ class Region(NamedTuple):
 
     def holds(self, rows: np.ndarray) -> np.ndarray:
         return np.logical_and.reduce((rows >= self.low) & (rows <= self.high), axis=1)
+
+
+def telling_columns(events: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """The first column, and those whose means differ the most between the two."""
+    differences = abs(events.mean(axis=0) - sample.mean(axis=0)) / (sample.std(axis=0) + 1e-30)
+    differences[0] = np.inf
+    return np.sort(np.argsort(-differences, kind="stable")[:MOST_COLUMNS])
 
 
 def find_regions(events: np.ndarray, sample: np.ndarray, depth: int = DEEPEST) -> list[Region]:

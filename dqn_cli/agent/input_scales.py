@@ -4,7 +4,8 @@ import numpy as np
 
 from dqn_cli.engines.architecture import Architecture, Weights, through_knees
 
-WIDE = 100  # the ratio between a number's large and small sizes from which it gets a logarithm
+WIDE = 300  # the ratio between a number's large and small sizes from which it gets a logarithm
+WIDEST = 1e8  # a number that fades away would otherwise spend its whole range on nearly 0
 LARGE, SMALL = 0.98, 0.15  # the quantiles that stand for those
 
 
@@ -33,7 +34,7 @@ def knee_of(numbers: np.ndarray) -> np.ndarray:
         ]
         for share in (SMALL, LARGE)
     )
-    return np.where(large / WIDE > small, small, np.float32(0))
+    return np.where(large / WIDE > small, np.maximum(small, large / WIDEST), np.float32(0))
 
 
 def shift_of(numbers: np.ndarray) -> np.ndarray:

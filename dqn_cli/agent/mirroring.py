@@ -10,17 +10,19 @@ import numpy as np
 
 from dqn_cli.agent.replay import Batch
 from dqn_cli.engines.base import Device
-from dqn_cli.envs.observations import ObservationLayout
+from dqn_cli.envs.group import Spaces
 
 
 class Mirroring:
-    def __init__(self, layout: ObservationLayout, device: Device) -> None:
-        self._device = device
+    def __init__(self, spaces: Spaces, device: Device) -> None:
+        self._device, layout = device, spaces.observations
         self._turns: list[tuple[Any, ...]] = []
         for leaf in layout.boards if len(layout.boards) == 1 else []:
             assert leaf.board
             own, symmetries = layout.columns[leaf], leaf.board.symmetries
             for flag, symmetry in zip(own[len(own) - len(symmetries) :], symmetries, strict=True):
+                if spaces.actions.in_parts or len(symmetry.actions) != spaces.actions.outputs:
+                    continue  # it came with the weights, from a task with other actions
                 columns = np.arange(layout.fields["numbers"].shape[0])
                 columns[own] = own.start + leaf.board.turned(symmetry)
                 orders = columns, np.array(symmetry.actions), np.argsort(symmetry.actions)

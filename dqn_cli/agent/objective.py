@@ -3,10 +3,8 @@
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay import Batch
 from dqn_cli.agent.targets import td_target
-from dqn_cli.envs.observations import Array, legal_actions
+from dqn_cli.envs.observations import Array
 from dqn_cli.settings import Settings
-
-ILLEGAL_WEIGHT = 0.05  # beside the TD loss
 
 
 class Objective:
@@ -30,12 +28,7 @@ class Objective:
             gaps = self._chooser.gaps(outputs[..., 0])
             self._targets[rows, 0] -= self._gap_share * self._chooser.pick(gaps, actions)
         gradient = share * self._head.gradient(chosen, self._targets[rows])
-        whole = self._chooser.spread(gradient, actions, outputs)
-        if self._gap_share and (legal := legal_actions(self._batch.observations)) is not None:
-            # Gaps are measured from the top, where an untrained illegal output would be noise.
-            above = self._chooser.gaps(outputs[..., 0], legal[rows]).clip(None, 0)
-            whole[..., 0] -= above * (ILLEGAL_WEIGHT / size)
-        return whole
+        return self._chooser.spread(gradient, actions, outputs)
 
     def loss(self) -> Array:
         return self._head.loss(self._chosen, self._targets).mean()

@@ -9,7 +9,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from dqn_cli.engines.kernels import ITEM_WIDTH
-from dqn_cli.envs.boards import logarithmic
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import Array, ObservationLayout
 from dqn_cli.errors import InputError
@@ -257,8 +256,9 @@ def _ready_scaled(spaces: Spaces) -> tuple[range, ...]:
 
 def through_knees(xp: Any, numbers: Array, knees: Array) -> Array:
     """Those with a knee above 0 stay straight up to it, and grow as a logarithm beyond."""
-    bent = knees > 0
-    return xp.where(bent, logarithmic(xp, numbers / xp.where(bent, knees, 1)), numbers)
+    safe = xp.where(knees > 0, knees, 1)
+    bent = xp.sign(numbers) * (xp.log(safe + abs(numbers)) - xp.log(safe))  # cannot overflow
+    return xp.where(knees > 0, bent, numbers)
 
 
 def is_noise(name: str) -> bool:

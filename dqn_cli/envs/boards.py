@@ -19,13 +19,12 @@ Along = Literal["cells", "rows", "columns"]
 LARGEST_VIEW = 800  # numbers; on a larger board, the view merges the cells that are far away
 SHORT_REACH = 3  # of that view
 PATCH_REACH = 2
-STRANGEST = 10  # the most that a value of no known kind counts
 
 
 class Kinds(msgspec.Struct, frozen=True):
     """A channel with a plane for each of a few values, and none for the usual one.
 
-    A value that turns up later goes into the first plane, as a number other than 0 and 1.
+    A value that turns up later goes into the first plane, as a number beyond ±2 of its own.
     """
 
     channel: int
@@ -34,11 +33,10 @@ class Kinds(msgspec.Struct, frozen=True):
 
 
 class Amount(msgspec.Struct, frozen=True):
-    """A channel that is one plane of numbers."""
+    """A channel that is one plane of numbers, by a logarithm so that none is ever too large."""
 
     channel: int
     unit: float
-    logarithmic: bool = False
 
 
 class Board(msgspec.Struct, frozen=True, dict=True):
@@ -95,9 +93,7 @@ class Board(msgspec.Struct, frozen=True, dict=True):
         """[rows, planes, height, width]"""
         cells = xp.asarray(cells, dtype=xp.float32).reshape(*cells.shape[:2], -1)
         planes = [self._kind_planes(xp, cells)] if self.kinds else []
-        for amount in self.amounts:
-            plane = cells[:, amount.channel, None] / amount.unit
-            planes.append(logarithmic(xp, plane) if amount.logarithmic else plane)
+        planes += [_logarithmic(xp, cells[:, x.channel, None] / x.unit) for x in self.amounts]
         joined = planes[0] if len(planes) == 1 else xp.concatenate(planes, axis=1)
         return joined.reshape(-1, self.plane_count, self.height, self.width)
 
@@ -120,7 +116,7 @@ class Board(msgspec.Struct, frozen=True, dict=True):
         if self.dtype == "bool":
             return planes
         unusual = (cells - usual) * (1 - owns @ planes)
-        return planes + leads @ (unusual + (unusual > 0)).clip(-STRANGEST, STRANGEST)
+        return planes + leads @ (2 * xp.sign(unusual) + _logarithmic(xp, unusual))
 
     @cached_property
     def _kind_tables(self) -> tuple[np.ndarray, ...]:
@@ -146,8 +142,12 @@ class Board(msgspec.Struct, frozen=True, dict=True):
     def _view(self, xp: Any, planes: Array) -> list[Array]:
         """The other planes with the player in the middle, and the player's row and column."""
         own = planes[:, self.player]
-        others = planes[:, [i for i in range(self.plane_count) if i != self.player]]
-        cell = own.reshape(own.shape[0], -1).argmax(1)
+        flat = own.reshape(own.shape[0], -1)
+        cell = xp.where(flat == 1, 2.0, abs(flat).clip(0, 1)).argmax(1)
+        others = planes[:, [i for i in range(self.plane_count) if i != self.player] or [0]]
+        # Whatever else is in the player's plane moves to the next one, below 0.
+        strays = xp.where(xp.arange(flat.shape[1]) == cell[:, None], 0.0, flat).reshape(own.shape)
+        others = xp.concatenate([others[:, :1] - 2 * strays[:, None], others[:, 1:]], axis=1)
         by_row, by_column = map(xp.asarray, self._shifts)
         rows, columns = by_row[cell // self.width], by_column[cell % self.width].swapaxes(1, 2)
         view = rows[:, None] @ others @ columns[:, None]
@@ -156,8 +156,8 @@ class Board(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def _sees_all(self) -> bool:
-        whole_view = (2 * self.height - 1) * (2 * self.width - 1) * (self.plane_count - 1)
-        return 0 < whole_view <= LARGEST_VIEW
+        whole_view = (2 * self.height - 1) * (2 * self.width - 1) * max(1, self.plane_count - 1)
+        return whole_view <= LARGEST_VIEW
 
     @cached_property
     def _shifts(self) -> list[np.ndarray]:
@@ -170,6 +170,6 @@ class Board(msgspec.Struct, frozen=True, dict=True):
         return shifts
 
 
-def logarithmic(xp: Any, x: Array) -> Array:
+def _logarithmic(xp: Any, x: Array) -> Array:
     """Straight near 0, and a logarithm of the size beyond 1."""
     return xp.sign(x) * xp.log(1 + abs(x))

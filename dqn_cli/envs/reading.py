@@ -12,11 +12,9 @@ from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
 
 
-def as_declared(env: gym.Env, settings: Settings, like: Spaces | None) -> Spaces:
+def as_declared(env: gym.Env, settings: Settings) -> Spaces:
     """What the spaces alone say."""
     of_actions = settings.read_actions if settings.can_learn_parts else "joint"
-    if like:
-        of_actions = "parts" if like.actions.in_parts else "joint"
     actions = ActionLayout.of(env.action_space, settings.discretize, of_actions)
     of_matrices = "list" if settings.network_gives_values else _asked_for(settings)
     observations = ObservationLayout.of(

@@ -39,7 +39,7 @@ class Player(NamedTuple):
 class Declared(NamedTuple):
     """What its space says of an array."""
 
-    whole: bool  # whether it holds integers
+    high: float
     values: range  # all that it may hold, if they are few
 
 
@@ -112,9 +112,8 @@ def _declared(space: Any, leaf: Leaf) -> Declared:
         low, high = space.low.min(), space.high.max()
     else:
         low, high = 0, 1
-    whole = space.dtype.kind != "f"
-    few = whole and int(high) - int(low) < MOST_KINDS
-    return Declared(whole, range(int(low), int(high) + 1) if few else range(0))
+    few = space.dtype.kind != "f" and int(high) - int(low) < MOST_KINDS
+    return Declared(float(high), range(int(low), int(high) + 1) if few else range(0))
 
 
 def _as_board(leaf: Leaf, sample: Sample, declared: Declared, insist: bool) -> Leaf | None:
@@ -126,24 +125,34 @@ def _as_board(leaf: Leaf, sample: Sample, declared: Declared, insist: bool) -> L
         has_kinds = any(1 < len(np.unique(each)) <= MOST_KINDS for each in cells.swapaxes(0, 1))
         if insist or (has_kinds and board.plane_count * cells[0, 0].size <= LARGEST_BOARD):
             board = _with_actions(board, board.planes(np, cells), sample)
+            if board.player is None and not board.chosen_by(sample.action_count):
+                board = _read_channels(cells, declared, leaf.dtype == "bool", may_count=True)
             readings.append(replace(leaf, height_axis=axis, board=board))
     return max(readings, key=lambda leaf: leaf.has_player, default=None)
 
 
-def _read_channels(cells: np.ndarray, declared: Declared, flags: bool) -> Board:
+def _read_channels(
+    cells: np.ndarray, declared: Declared, flags: bool, may_count: bool = False
+) -> Board:
+    """Codes may run on from 0 just as counts do, so only `may_count` takes such a run for one."""
     kinds, amounts = [], []
     for channel in range(cells.shape[1]):
         seen, counts = np.unique(cells[:, channel], return_counts=True)
         usual = 0.0 if flags else float(seen[counts.argmax()])
         others = sorted({*seen.tolist(), *map(float, declared.values)} - {usual})
         if _multiplies(seen):
-            amounts.append(Amount(channel, float(seen[seen > 0].min()), logarithmic=True))
-        elif 0 < len(others) < MOST_KINDS:
+            amounts.append(Amount(channel, float(seen[seen > 0].min())))
+        elif 0 < len(others) < MOST_KINDS and not (may_count and _counts_up(seen, declared)):
             kinds.append(Kinds(channel, usual, tuple(others)))
         else:
             amounts.append(Amount(channel, float(abs(seen).max()) / 2 or 1))
-    dtype: Any = "bool" if flags else "int8" if declared.whole and not amounts else "float32"
+    dtype: Any = "bool" if flags else "int8" if declared.values and not amounts else "float32"
     return Board(cells.shape[2], cells.shape[3], tuple(kinds), tuple(amounts), dtype)
+
+
+def _counts_up(values: np.ndarray, declared: Declared) -> bool:
+    """Whether these are a long run of whole numbers, which may yet go on."""
+    return len(values) >= 6 and bool((np.diff(values) == 1).all()) and values[-1] < declared.high
 
 
 def _multiplies(values: np.ndarray) -> bool:

@@ -31,7 +31,7 @@ class Task:
     step_limit: int | None
 
     def __init__(self, env: EnvLike, settings: Settings, like: Spaces | None = None) -> None:
-        """`like` has the spaces that a network was trained on, so that these are read alike."""
+        """`like` has the spaces that a network was trained on, so that boards are read alike."""
         self.source = Source(env, settings.env_args, settings.max_episode_steps)
         self.atari = atari.options(self.source)
         self._seed = settings.seed
@@ -127,7 +127,7 @@ class Task:
 
     def _examine(self, settings: Settings, like: Spaces | None) -> None:
         self._unused.append(env := self.source.make())
-        spaces, seconds, cpu_seconds = probe(env, reading.as_declared(env, settings, like))
+        spaces, seconds, cpu_seconds = probe(env, reading.as_declared(env, settings))
         self.spaces = reading.with_structure(env, spaces, settings, like)
         self.step_limit = self.source.max_episode_steps
         if not self.step_limit and env.has_wrapper_attr("_max_episode_steps"):

@@ -71,7 +71,12 @@ def open_task(
 ) -> Task:
     """The environment to try a policy on, checked to have the spaces that it was trained on."""
     source = policy.source(env, env_args)
-    settings = replace(policy.settings, env_args=source.arguments, **changes)
+    settings = replace(
+        policy.settings,
+        env_args=source.arguments,
+        read_actions=policy.spaces.actions.reading,
+        **changes,
+    )
     task = Task(source.env, settings, like=policy.spaces)
     if not task.spaces.matches(policy.spaces):
         task.close()

@@ -112,7 +112,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     learning_rate: Annotated[float, Meta(gt=0, le=1e30), about(LEARNING,
         "Adam's step size.")] = 1e-3
     weight_decay: Annotated[float, Meta(ge=0, le=1000), about(LEARNING,
-        "Each update shrinks the weights by this times the learning rate, as in AdamW.")] = 0
+        "Each update shrinks the weights by this times the learning rate, as in AdamW.")] = 0.0
     batch_size: Annotated[int, Meta(ge=1, le=65_536), about(LEARNING,
         "Transitions in an update.")] = 64
     gamma: Annotated[Fraction, about(LEARNING,
@@ -125,7 +125,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "Let the online network choose the next action, and the target network value it.")] = False
     advantage_learning: Annotated[float, Meta(ge=0, le=0.99), about(LEARNING,
         "Widen the gaps between actions while learning: each target is lowered by this share of "
-        "its gap to the best. Q-values mean the same. For a scalar head.")] = 0
+        "its gap to the best. Q-values mean the same. For a scalar head.")] = 0.0
     munchausen: Annotated[bool, about(LEARNING,
         "Use soft targets, with the scaled log-policy added to the reward.")] = False
     munchausen_temperature: Annotated[float, Meta(ge=1e-6, le=1e6), about(LEARNING,
@@ -256,9 +256,9 @@ AS_IN_FORMAT_1 = {
     "read_actions": "joint",
     "center_values": False,
     "price_penalties": False,
-    "weight_decay": 0,
+    "weight_decay": 0.0,
     "log_scales": False,
-    "advantage_learning": 0,
+    "advantage_learning": 0.0,
     "mirror_boards": False,
     "blur_recorded": False,
     "network_gives_values": False,

@@ -215,7 +215,7 @@ class ReplayBuffer:
         before = self.device.put((slots - self.columns["back"][slots]) % self.capacity)
         fields = [v for name, v in self.observations.items() if name in ("numbers", "indices")]
         seen = [self.device.get(self.device.take(values, before)) for values in fields]
-        return np.column_stack([self.columns["action"][slots], *seen]).astype(np.float32)
+        return np.hstack([self.columns["action"][slots].reshape(len(slots), -1), *seen], dtype="f4")
 
     def keep_rewards_apart(self, apart: bool) -> None:
         """Let `rewards_to_learn` differ from the rewards as given. The caller then fills it."""
