@@ -167,6 +167,6 @@ def test_the_config_file_of_a_format_1_run_keeps_its_actions_joint(request, tmp_
 
 def test_a_policy_in_parts_obeys_a_mask_over_combinations_that_it_meets_later():
     later = {"mask": "combinations"}  # the environment asserts that it is obeyed
-    run = train(Dials, eval_env_args=later, eval_every=1000)
+    run = train(Dials, eval_env_args=later, eval_every=4000, steps=8000)
     assert dqn_cli.load(run.checkpoint).spaces.actions.in_parts
     assert run.best_return == dqn_cli.evaluate(run.checkpoint, Dials, episodes=9).mean == 6

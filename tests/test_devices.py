@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from board_envs import Coins, Gaps
 from safetensors.numpy import load_file
 from torch._subclasses.fake_tensor import FakeTensorMode
 
@@ -40,8 +41,26 @@ def test_an_update_stays_on_its_device_and_never_waits_for_the_host(preset, monk
     spaces = Spaces(ObservationLayout.of(MIXED), ActionLayout.of(gym.spaces.Discrete(3)), "info")
     agent = Agent(engines.build(Architecture.of(spaces, settings), settings), spaces, settings)
     observation = spaces.observations.encode([MIXED.sample()]) | {"mask": np.ones((1, 3), bool)}
+    assert_stays_on_its_device(agent, observation, 0, monkeypatch)
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_so_does_one_that_mirrors_blurs_and_widens_gaps(in_parts, monkeypatch):
+    env = Coins("float codes")
+    chosen = {"blur_recorded": True, "advantage_learning": 0.5, "n_envs": 1, "buffer_size": 64}
+    settings = Settings(**chosen, engine="torch", device="meta", hidden=(8,), batch_size=16)
+    spaces = choices.open_task(env, {}).spaces
+    if in_parts:
+        parts = ActionLayout.of(gym.spaces.MultiDiscrete([2, 3]), reading="parts")
+        spaces = Spaces(spaces.observations, parts)
+    agent = Agent(engines.build(Architecture.of(spaces, settings), settings), spaces, settings)
+    observation = spaces.observations.encode([env.reset()[0]])
+    assert_stays_on_its_device(agent, observation, [0, 2] if in_parts else 0, monkeypatch)
+
+
+def assert_stays_on_its_device(agent, observation, action, monkeypatch):
     for _ in range(5):
-        agent.replay.add(observation, 0, 1.0, observation, False, False)
+        agent.replay.add(observation, action, 1.0, observation, False, False)
     # There is no fused Adam for this device, so its call is only checked for where its tensors lie.
     calls = []
     monkeypatch.setattr(torch_engine, "adam", lambda *lists, **_: calls.append(lists))
@@ -59,6 +78,14 @@ def test_the_loop_on_tensors_learns_what_it_does_on_arrays(preset, monkeypatch):
     monkeypatch.setattr(torch_engine, "_device", lambda settings: TorchDevice("cpu"))
     half = dqn_cli.train("Taxi-v4", steps=480, **chosen)
     for key, values in load_file(dqn_cli.train(resume=half.run_dir, steps=560).checkpoint).items():
+        np.testing.assert_allclose(values, on_arrays[key], atol=2e-4, err_msg=key)
+
+
+def test_mirroring_on_tensors_learns_what_it_does_on_arrays(monkeypatch):
+    chosen = {"engine": "torch", "hidden": (16,), "learning_starts": 300, "eval_every": 0}
+    on_arrays = load_file(dqn_cli.train(Gaps, steps=400, **chosen).checkpoint)
+    monkeypatch.setattr(torch_engine, "_device", lambda settings: TorchDevice("cpu"))
+    for key, values in load_file(dqn_cli.train(Gaps, steps=400, **chosen).checkpoint).items():
         np.testing.assert_allclose(values, on_arrays[key], atol=2e-4, err_msg=key)
 
 

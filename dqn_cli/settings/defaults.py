@@ -73,7 +73,7 @@ PARTS: dict[str, Any] = {
     "train_freq": 8,
     "gamma": 0.98,
     "n_steps": 1,
-    "weight_decay": 0.03,
+    "weight_decay": 0.01,
     "advantage_learning": 0.8,
     "buffer_size": 1_000_000,
     "exploration_final_eps": 0.02,
