@@ -70,6 +70,12 @@ def test_what_is_no_board_is_left_alone():
     assert board_of(Coins(), network="mlp") is None
 
 
+def test_a_line_for_each_action_makes_a_list_unless_it_holds_a_games_few_stones():
+    rng = np.random.default_rng(0)
+    assert read(showing(*rng.integers(10, size=(9, 8, 4)), actions=8)).items.are_actions
+    assert len(board_of(showing(*rng.integers(3, size=(9, 6, 7)), actions=7)).symmetries) == 1
+
+
 def test_a_board_that_is_asked_for_must_be_there():
     heights = np.random.default_rng(0).normal(size=(9, 6, 6))
     assert len(board_of(showing(*heights), read_observations="board").amounts) == 1

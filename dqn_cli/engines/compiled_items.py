@@ -43,7 +43,7 @@ class ItemLayers:
         )
         features, scratch = aligned_zeros(rows, count, size), aligned_zeros(kernels.SCRATCH)
         codes, hidden, code_gradient = (aligned_zeros(rows, count, ITEM_WIDTH) for _ in range(3))
-        given = plan, columns, context, self.numbers, features, codes, inputs
+        given = plan, columns, context, self.numbers, features, codes, inputs, scratch
         self._encode = {n: bind("encode_items", flat[n], *given) for n in NETWORKS}
         scored = plan, codes, outputs, hidden, self.outputs
         self._score = {n: bind("score_items", flat[n], *scored, scratch) for n in NETWORKS}

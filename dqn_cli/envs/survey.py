@@ -19,6 +19,7 @@ from dqn_cli.errors import BadStep
 STEPS = 256
 SHORTEST_SIDE, LONGEST_SIDE, NARROWEST = 3, 48, 3  # the last is one side over the other
 MOST_KINDS = 16  # in one channel
+MOST_STONES = 4  # the empty cell among them
 LARGEST_BOARD = 10_000  # cells in all planes
 ALONE = 0.9  # the share of the steps at which the player is on the board, once
 MOVING = 0.15  # the share of its steps at which an action that moves the player does
@@ -55,13 +56,21 @@ def with_boards(env: gym.Env, spaces: Spaces, insist: bool) -> ObservationLayout
             sample = Sample(cells.reshape(-1, *leaf.shape).astype(np.float32), actions, count)
             declared = _declared(env.observation_space, leaf)
             found = _as_board(leaf, sample, declared, insist)
-            if found and (insist or found.has_player or not _is_picture(leaves[i])):
+            is_other = _is_picture(leaves[i]) or _is_list(sample)
+            if found and (insist or found.has_player or not is_other):
                 leaves[i] = found
     return ObservationLayout(tuple(leaves))
 
 
 def _is_picture(leaf: Leaf) -> bool:
     return leaf.kind == "image" and leaf.brightest == 255
+
+
+def _is_list(sample: Sample) -> bool:
+    """Whether it has a line for each action, and more values than a game has stones."""
+    shape = sample.cells.shape[1:]
+    has_lines = len(shape) == len(set(shape)) == 2 and sample.action_count in (shape[0], max(shape))
+    return has_lines and len(np.unique(sample.cells)) > MOST_STONES
 
 
 def _as_numbers(leaf: Leaf) -> Leaf:

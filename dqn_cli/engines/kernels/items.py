@@ -24,41 +24,46 @@ def encode_items(
     features: Floats,
     codes: Floats,
     inputs: Floats,
+    scratch: Floats,
     rows: int,
     clip_inputs: int,
     place_scale: float,
 ) -> int:
-    """Fill `inputs`, those of the first fully connected layer: the context, means and maxima."""
+    """Fill `inputs`, those of the first fully connected layer: the context, means and maxima.
+
+    This standardises `numbers` in place.
+    """
     items, size = plan[ITEMS], plan[FEATURES]
     zero, by_place = splat(ZERO), splat(np.float32(place_scale))
     limit = INPUT_LIMIT if clip_inputs else np.float32(np.inf)
     shift, scale, bias = weights[plan[SHIFT] :], weights[plan[SCALE] :], load(weights, plan[BIAS])
-    encode, places = weights[plan[ENCODE] :], weights[plan[PLACES] :]
+    places, width, no = weights[plan[PLACES] :], context.size + 2 * WIDTH, np.bool_(False)
     for row in range(rows):
-        raw, x = numbers[row * plan[NUMBERS] :], features[row * columns.size :]
-        own_inputs = inputs[row * (context.size + 2 * WIDTH) :]
-        _standardise(x, raw, columns, shift, scale, limit)
-        _standardise(own_inputs, raw, context, shift, scale, limit)
-        sums = most = zero
+        own = numbers[row * plan[NUMBERS] :]
+        for j in range(plan[NUMBERS]):
+            own[j] = min(max((own[j] - shift[j]) * scale[j], -limit), limit)
+        _gather(features[row * columns.size :], own, columns)
+        _gather(inputs[row * width :], own, context)
         for item in range(items):
-            code = bias + by_place * load(places, item * WIDTH)
-            for k in range(size):
-                code = code + splat(x[item * size + k]) * load(encode, k * WIDTH)
+            store(codes, (row * items + item) * WIDTH, bias + by_place * load(places, item * WIDTH))
+    x, encode = matrix(features, 0, rows * items, size), matrix(weights, plan[ENCODE], size, WIDTH)
+    add_product(matrix(codes, 0, rows * items, WIDTH), x, encode, no, no, scratch)
+    for row in range(rows):
+        sums = most = zero
+        for i in range(row * items, (row + 1) * items):
+            code = load(codes, i * WIDTH)
             code = where_below(code, zero, zero, code)
-            store(codes, (row * items + item) * WIDTH, code)
+            store(codes, i * WIDTH, code)
             sums, most = sums + code, where_below(most, code, code, most)
-        store(own_inputs, context.size, sums * splat(ONE / np.float32(items)))
-        store(own_inputs, context.size + WIDTH, most)
+        store(inputs, row * width + context.size, sums * splat(ONE / np.float32(items)))
+        store(inputs, row * width + context.size + WIDTH, most)
     return 0
 
 
 @compiled
-def _standardise(
-    into: Floats, raw: Floats, columns: Int32s, shift: Floats, scale: Floats, limit: np.float32
-) -> None:
+def _gather(into: Floats, values: Floats, columns: Int32s) -> None:
     for k in range(columns.size):
-        j = np.uint32(columns[k])
-        into[k] = min(max((raw[j] - shift[j]) * scale[j], -limit), limit)
+        into[k] = values[np.uint32(columns[k])]
 
 
 @compiled
@@ -184,11 +189,7 @@ def encode_items_backward(
         scratch,
     )
 
-    by_bias, encode, places = (
-        load(gradient, plan[BIAS]),
-        gradient[plan[ENCODE] :],
-        gradient[plan[PLACES] :],
-    )
+    by_bias, places = load(gradient, plan[BIAS]), gradient[plan[PLACES] :]
     for row in range(rows):
         most = load(inputs, row * (context + 2 * WIDTH) + context + WIDTH)
         by_mean = load(pooled_gradient, 2 * row * WIDTH) * splat(ONE / np.float32(items))
@@ -199,14 +200,13 @@ def encode_items_backward(
             won = where_below(code, most, zero, by_most)
             by_most = by_most - won  # the first of equals takes it all
             change = where_below(zero, code, load(code_gradient, i * WIDTH) + by_mean + won, zero)
-            store(code_gradient, i * WIDTH, zero)
+            store(code_gradient, i * WIDTH, change)
             by_bias = by_bias + change
             store(places, item * WIDTH, load(places, item * WIDTH) + by_place * change)
-            for k in range(size):
-                store(
-                    encode,
-                    k * WIDTH,
-                    load(encode, k * WIDTH) + splat(features[i * size + k]) * change,
-                )
     store(gradient, plan[BIAS], by_bias)
+    x, dy = matrix(features, 0, rows * items, size), matrix(code_gradient, 0, rows * items, WIDTH)
+    by_encode = matrix(gradient, plan[ENCODE], size, WIDTH)
+    add_product(by_encode, x, dy, np.bool_(True), np.bool_(False), scratch)
+    for i in range(rows * items):
+        store(code_gradient, i * WIDTH, zero)
     return 0
