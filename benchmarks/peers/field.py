@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Box
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -19,10 +19,12 @@ COPIES, PLAYED_TOGETHER = 16, 100
 
 def train(make: Any, arguments: dict[str, Any], seed: int) -> Any:
     """All of its time goes to learning, and only time on the processor counts."""
-    env = VecNormalize(make_vec_env(make, COPIES, seed, env_kwargs=arguments))
+    copies = make_vec_env(make, COPIES, seed, env_kwargs=arguments)
+    fields = getattr(copies.observation_space, "spaces", {})
+    boxes = [name for name, space in fields.items() if isinstance(space, Box)]
+    env = VecNormalize(copies, norm_obs_keys=boxes or None)
     algorithm = MaskablePPO if hasattr(make, "action_masks") else PPO
-    is_dict = isinstance(env.observation_space, Dict)
-    model = algorithm("MultiInputPolicy" if is_dict else "MlpPolicy", env, seed=seed, device="cpu")
+    model = algorithm("MultiInputPolicy" if fields else "MlpPolicy", env, seed=seed, device="cpu")
     end = time.process_time() + SECONDS
     return model.learn(10**9, callback=lambda *_: time.process_time() < end)
 
