@@ -21,6 +21,7 @@ from benchmarks.tasks import (
     snake,
     stock,
     traps,
+    workshop,
 )
 
 SECONDS, EPISODES = 60, 1000
@@ -52,6 +53,7 @@ TUNED_ON = {
     "2048": FieldTask(game2048.Game2048, "a board of amounts"),
     "connect4": FieldTask(connect4.ConnectFour, "a board with no player"),
     "dispatch": FieldTask(dispatch.Dispatch, "a list of 30 jobs"),
+    "servers": FieldTask(servers.Servers, "a list as vectors, with no end"),
     "inventory": FieldTask(inventory.Inventory, "an action in 5 parts"),
     "stock": FieldTask(stock.Stock, "held-out dates", NEW_SERIES, statistics.fmean),
     "cliff": FieldTask(traps.Cliff, "a huge rare penalty"),
@@ -62,7 +64,7 @@ LATER_DAYS = [Attempt(seed, {}, {"split": "val"}, {"split": "test"}) for seed in
 TASKS = TUNED_ON | {
     "chase": FieldTask(chase.Chase, "a board of characters, in a `Dict`"),
     "mines": FieldTask(mines.Mines, "an action for each cell"),
-    "servers": FieldTask(servers.Servers, "a list as vectors, with no end"),
+    "workshop": FieldTask(workshop.Workshop, "a list of 16 columns"),
     "heating": FieldTask(heating.Heating, "12 switches"),
     "bakery": FieldTask(bakery.Bakery, "held-out days", LATER_DAYS),
     "furnace": FieldTask(furnace.Furnace, "a wage and a rare disaster"),

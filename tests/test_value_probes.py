@@ -8,6 +8,13 @@ import pytest
 from probes import Coin, MaskedPrize, OneState, TwoStates
 
 import dqn_cli
+from dqn_cli import engines
+from dqn_cli.agent.objective import Objective
+from dqn_cli.agent.q_function import QFunction
+from dqn_cli.agent.replay import Batch
+from dqn_cli.engines.architecture import Architecture
+from dqn_cli.envs.task import Task
+from dqn_cli.settings import Settings
 
 QUICK = {
     "gamma": 0.9,
@@ -129,3 +136,14 @@ def test_the_support_is_found_from_the_data():
 def test_clipping_at_a_support_that_the_user_set_is_reported(caplog):
     learn(lambda: OneState(False, True), preset="c51", v_min=0, v_max=5)
     assert "clipped" in caplog.text
+
+
+def test_under_advantage_learning_an_illegal_output_is_held_below_the_legal_ones():
+    settings = Settings(advantage_learning=0.5, gamma=0, engine="compiled", device="cpu")
+    spaces = Task(MaskedPrize, settings).spaces
+    q = QFunction(engines.build(Architecture.of(spaces, settings), settings), settings)
+    seen = spaces.observations.encode([1]) | {"mask": np.array([[True, False]])}
+    batch = Batch(seen, np.array([0]), np.ones(1, "f4"), np.zeros(1, "f4"), seen)
+    gradient = Objective(q, batch, None, settings).gradient(np.array([[[2.0], [6]]]), slice(1))
+    # The target is 1 less half the gap of 4, and the illegal output lies 4 too high.
+    assert gradient.ravel() == pytest.approx([2 * (2 - -1), 0.01 * 4])

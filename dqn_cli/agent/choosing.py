@@ -26,9 +26,9 @@ class Joint:
     def best(self, values: Array, legal: Array | None) -> Array:
         return masked(self.xp, values, legal).argmax(1)
 
-    def gaps(self, values: Array) -> Array:
-        """How far each output lies below the best that it competes with, legal or not."""
-        return self.xp.amax(values, 1)[:, None] - values
+    def gaps(self, values: Array, legal: Array | None = None) -> Array:
+        """How far each output lies below the best that it competes with, of the `legal` ones."""
+        return self.xp.amax(masked(self.xp, values, legal), 1)[:, None] - values
 
     def pick(self, table: Array, actions: Array) -> Array:
         """Each row's entry for its action."""
@@ -68,8 +68,9 @@ class InParts(Joint):
         found = [outputs[:, 0] + values[:, outputs].argmax(axis=2) for outputs in self._outputs]
         return self.xp.concatenate(found, axis=1)[:, self._order]
 
-    def gaps(self, values: Array) -> Array:
-        best = [self.xp.amax(values[:, outputs], 2) for outputs in self._outputs]
+    def gaps(self, values: Array, legal: Array | None = None) -> Array:
+        allowed = masked(self.xp, values, legal)
+        best = [self.xp.amax(allowed[:, outputs], 2) for outputs in self._outputs]
         return self.xp.concatenate(best, axis=1)[:, self._order[self._part_of]] - values
 
     def pick(self, table: Array, actions: Array) -> Array:

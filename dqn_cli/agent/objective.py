@@ -3,8 +3,10 @@
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay import Batch
 from dqn_cli.agent.targets import td_target
-from dqn_cli.envs.observations import Array
+from dqn_cli.envs.observations import Array, legal_actions
 from dqn_cli.settings import Settings
+
+ILLEGAL_WEIGHT = 0.01  # small, since the same observation may allow that action at another time
 
 
 class Objective:
@@ -28,7 +30,12 @@ class Objective:
             gaps = self._chooser.gaps(outputs[..., 0])
             self._targets[rows, 0] -= self._gap_share * self._chooser.pick(gaps, actions)
         gradient = share * self._head.gradient(chosen, self._targets[rows])
-        return self._chooser.spread(gradient, actions, outputs)
+        whole = self._chooser.spread(gradient, actions, outputs)
+        if self._gap_share and (legal := legal_actions(self._batch.observations)) is not None:
+            # Gaps are measured from the top, where nothing else would hold an illegal output down.
+            above = -self._chooser.gaps(outputs[..., 0], legal[rows]).clip(None, 0)
+            whole[..., 0] += above * (ILLEGAL_WEIGHT / size)
+        return whole
 
     def loss(self) -> Array:
         return self._head.loss(self._chosen, self._targets).mean()

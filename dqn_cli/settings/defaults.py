@@ -61,7 +61,7 @@ LIST = {
     "batch_size": 128,
     "train_freq": 8,
     "gamma": 0.997,
-    "n_steps": 15,
+    "advantage_learning": 0.5,
     "exploration_final_eps": 0.003,
     "exploration_top_eps": 0.1,
     "exploration_hold": 1,
