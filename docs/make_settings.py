@@ -34,7 +34,8 @@ KINDS = """\
 ## Defaults by kind of observation
 
 A discrete observation has only `Discrete` and `MultiDiscrete` parts. A list here is one whose items
-are the actions. A grid is a small array with a height and a width that is not read as a
+are the actions, and it is endless if no episode terminates in 256 random steps.
+A grid is a small array with a height and a width that is not read as a
 [board](environments.md#boards). An image goes through convolutions, and Atari also takes the
 defaults for images. The last two columns come on top of the others: one for actions in parts, and
 one for a run on numbers with `--eval-env-arg`. An empty cell keeps the default above.
@@ -75,6 +76,7 @@ def kinds() -> list[str]:
     columns = {
         "discrete": defaults.TABLE,
         "list": defaults.LIST,
+        "endless list": defaults.ENDLESS_LIST,
         "board": defaults.BOARD,
         "board with a player": defaults.PLAYER,
         "grid": defaults.GRID,

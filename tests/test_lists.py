@@ -208,6 +208,17 @@ def test_rows_that_match_the_actions_only_by_chance_are_still_learnt():
     assert dqn_cli.evaluate(policy, Coincidence, episodes=200).mean > 0.8
 
 
+def test_a_list_gets_a_long_horizon_only_if_its_episodes_terminate():
+    class Endless(Offers):
+        def step(self, action):
+            return *super().step(action)[:2], False, True, {}
+
+    gammas = [
+        dqn_cli.load(train(env, steps=8).checkpoint).settings.gamma for env in (Offers, Endless)
+    ]
+    assert gammas == [0.997, 0.99]
+
+
 def test_the_run_says_how_it_reads_a_list_and_a_preset_does_not(dqn):
     flags = "train", "--env", f"{__file__}:Offers", "--steps", 16
     assert (

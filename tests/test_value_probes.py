@@ -108,7 +108,7 @@ def test_advantage_learning_widens_the_outputs_gap_and_not_that_of_the_q_values(
     outputs = policy.q.values("online", {"numbers": np.ones((1, 1), np.float32)})
     assert policy.q.head.in_rewards(outputs[0]) == pytest.approx([-3, 1], abs=0.2)
     assert policy.q_values(B) == pytest.approx([0, 1], abs=0.1)
-    check("masked", advantage_learning=0.75, n_steps=1, engine=engine)
+    check("masked", advantage_learning=0.5, n_steps=1, average_steps=800, engine=engine)
 
 
 def beliefs(policy):

@@ -1,7 +1,6 @@
-"""Play a little at random, to tell a board from other numbers and to find what it holds."""
+"""From a little random play, tell a board from other numbers and find what it holds."""
 
 import collections
-import contextlib
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -11,12 +10,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from dqn_cli.envs.boards import Amount, Board, Kinds
-from dqn_cli.envs.group import LocalGroup, Spaces
-from dqn_cli.envs.observations import Leaf, ObservationLayout, legal_actions
+from dqn_cli.envs.group import Spaces
+from dqn_cli.envs.observations import Leaf, ObservationLayout
+from dqn_cli.envs.random_play import random_play
 from dqn_cli.envs.symmetry import symmetries
-from dqn_cli.errors import BadStep
 
-STEPS = 256
 SHORTEST_SIDE, LONGEST_SIDE, NARROWEST = 3, 48, 3  # the last is one side over the other
 MOST_KINDS = 16  # in one channel
 MOST_STONES = 4  # the empty cell among them
@@ -49,7 +47,13 @@ def with_boards(env: gym.Env, spaces: Spaces, insist: bool) -> ObservationLayout
     leaves = list(spaces.observations.leaves)
     if grids := [i for i, leaf in enumerate(leaves) if _height_axes(leaf, insist)]:
         plain = [_as_numbers(leaves[i]) for i in grids]
-        numbers, actions = _play(env, replace(spaces, observations=ObservationLayout(tuple(plain))))
+        steps = list(
+            random_play(env, replace(spaces, observations=ObservationLayout(tuple(plain))))
+        )
+        if not steps:
+            return spaces.observations
+        numbers = np.array([step.seen["numbers"][0] for step in steps])
+        actions = np.array([step.action for step in steps])
         count = 0 if spaces.actions.in_parts else spaces.actions.count
         ends = np.cumsum([math.prod(leaf.shape) for leaf in plain])
         for i, leaf, cells in zip(grids, plain, np.split(numbers, ends[:-1], axis=1), strict=True):
@@ -92,26 +96,6 @@ def _height_axes(leaf: Leaf, insist: bool) -> list[int]:
     return [i for i in fitting if ranks[i] == max(ranks.values())]
 
 
-def _play(env: gym.Env, spaces: Spaces) -> tuple[np.ndarray, np.ndarray]:
-    """The seed is fixed, so that all runs on a task read it alike."""
-    group, rng, spans = LocalGroup([env], spaces), np.random.default_rng(0), spaces.actions.spans
-    numbers, actions, over = [], [], True
-    with contextlib.suppress(BadStep):  # training will meet it too, and say where
-        for step in range(STEPS):
-            if over:
-                seen, action, over = group.reset([0], [step]), [-1] * len(spans), False
-            else:
-                legal, odds = legal_actions(seen), 1 + rng.random(spans[-1].stop)
-                odds = odds if legal is None else odds * legal[0]
-                action = [span.start + int(odds[span.start : span.stop].argmax()) for span in spans]
-                group.send([0], [action if spaces.actions.in_parts else action[0]])
-                result = group.receive()
-                seen, over = result.observations, bool(result.endings)
-            numbers.append(seen["numbers"][0])
-            actions.append(action)
-    return np.array(numbers).reshape(-1, *spaces.fields["numbers"].shape), np.array(actions)
-
-
 def _declared(space: Any, leaf: Leaf) -> Declared:
     for key in leaf.path:
         space = space[key]
@@ -128,7 +112,7 @@ def _declared(space: Any, leaf: Leaf) -> Declared:
 def _as_board(leaf: Leaf, sample: Sample, declared: Declared, insist: bool) -> Leaf | None:
     """Of the ways to lay out its axes, the first that has a player, or else the first."""
     readings = []
-    for axis in _height_axes(leaf, insist) if len(sample.cells) else []:
+    for axis in _height_axes(leaf, insist):
         cells = replace(leaf, height_axis=axis).by_channel(np, sample.cells)
         board = _read_channels(cells, declared, leaf.dtype == "bool")
         has_kinds = any(1 < len(np.unique(each)) <= MOST_KINDS for each in cells.swapaxes(0, 1))

@@ -11,6 +11,7 @@ from dqn_cli.envs.actions import ActionLayout
 from dqn_cli.envs.group import EnvGroup, LocalGroup, Spaces, close_env
 from dqn_cli.envs.observations import ObservationLayout
 from dqn_cli.envs.probe import probe
+from dqn_cli.envs.random_play import random_play
 from dqn_cli.envs.source import EnvLike, Source, wrappers_of
 from dqn_cli.envs.thresholds import DEFAULT_STEP_CAP, NO_THRESHOLD, Threshold, threshold_of
 from dqn_cli.errors import InputError, RunError
@@ -62,6 +63,10 @@ class Task:
             return False
         self._unused.append(second)
         return True
+
+    def soon_terminates(self) -> bool:
+        """Whether an episode does in a little random play. Ask before `open`."""
+        return any(step.terminated for step in random_play(self._unused[0], self.spaces))
 
     def refuse_normaliser(self) -> None:
         if self.normaliser:

@@ -61,12 +61,13 @@ LIST = {
     "batch_size": 128,
     "train_freq": 8,
     "gamma": 0.997,
-    "advantage_learning": 0.5,
+    "n_steps": 15,
     "exploration_final_eps": 0.003,
     "exploration_top_eps": 0.1,
     "exploration_hold": 1,
     "average_steps": 16_000,
 }
+ENDLESS_LIST = LIST | {"gamma": 0.99, "n_steps": 3, "advantage_learning": 0.7}
 PARTS: dict[str, Any] = {
     "hidden": (64, 64),
     "batch_size": 128,
@@ -83,10 +84,13 @@ PARTS: dict[str, Any] = {
 }
 HELD_OUT: dict[str, Any] = {"blur_recorded": True, "weight_decay": 0.1, "average_steps": 50_000}
 
-Kind = Literal["numbers", "list", "board", "player", "table", "grid", "image", "atari"]
+Kind = Literal[
+    "numbers", "list", "endless list", "board", "player", "table", "grid", "image", "atari"
+]
 BY_KIND: dict[Kind, dict[str, Any]] = {
     "numbers": {},
     "list": LIST,
+    "endless list": ENDLESS_LIST,
     "board": BOARD,
     "player": PLAYER,
     "table": TABLE,

@@ -119,7 +119,7 @@ def _defaults(task: Task, held_out: bool) -> dict[str, Any]:
     elif layout.boards:
         kind = "player" if any(leaf.has_player for leaf in layout.leaves) else "board"
     elif task.spaces.items and task.spaces.items.are_actions:
-        kind = "list"
+        kind = "list" if task.soon_terminates() else "endless list"
     elif any(leaf.height_axis is not None for leaf in layout.leaves):
         kind = "grid"
     slots = defaults.REPLAY_BYTES // slot_bytes(fields, len(task.spaces.actions.spans))
