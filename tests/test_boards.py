@@ -104,7 +104,7 @@ def test_a_new_kind_does_not_take_the_players_place():
 def test_a_run_of_counts_that_may_go_on_is_an_amount():
     counts = np.random.default_rng(0).integers(7, size=(9, 4, 4))
     for high, amounts in (16, 1), (6, 0):
-        quiz = Quiz(spaces.Box(0, high, (4, 4), int), counts, spaces.Discrete(3), [0] * 9)
+        quiz = Quiz(spaces.Box(0, high, (4, 4), int), counts, spaces.Discrete(4), [0] * 9)
         assert len(board_of(quiz).amounts) == amounts
 
 

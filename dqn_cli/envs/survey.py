@@ -118,8 +118,9 @@ def _as_board(leaf: Leaf, sample: Sample, declared: Declared, insist: bool) -> L
         has_kinds = any(1 < len(np.unique(each)) <= MOST_KINDS for each in cells.swapaxes(0, 1))
         if insist or (has_kinds and board.plane_count * cells[0, 0].size <= LARGEST_BOARD):
             board = _with_actions(board, board.planes(np, cells), sample)
-            if board.player is None and not board.chosen_by(sample.action_count):
-                board = _read_channels(cells, declared, leaf.dtype == "bool", may_count=True)
+            if board.player is None and board.chosen_by(sample.action_count) != "cells":
+                counted = _read_channels(cells, declared, leaf.dtype == "bool", may_count=True)
+                board = counted if counted.amounts else board
             readings.append(replace(leaf, height_axis=axis, board=board))
     return max(readings, key=lambda leaf: leaf.has_player, default=None)
 
