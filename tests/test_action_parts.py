@@ -170,3 +170,9 @@ def test_a_policy_in_parts_obeys_a_mask_over_combinations_that_it_meets_later():
     run = train(Dials, eval_env_args=later, eval_every=4000, steps=8000)
     assert dqn_cli.load(run.checkpoint).spaces.actions.in_parts
     assert run.best_return == dqn_cli.evaluate(run.checkpoint, Dials, episodes=9).mean == 6
+
+
+@pytest.mark.parametrize("chosen", [{"read_actions": "joint"}, {"head": "categorical"}], ids=str)
+def test_a_run_that_starts_from_weights_in_parts_may_learn_jointly(chosen):
+    run = train(Dials, steps=8, init_from=train(Dials, steps=8).run_dir, **chosen)
+    assert not dqn_cli.load(run.checkpoint).spaces.actions.in_parts

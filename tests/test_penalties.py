@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from toy_envs import assert_same_weights, train
 
 import dqn_cli
-from dqn_cli.agent.hazards import find_regions
+from dqn_cli.agent.hazards import find_regions, telling_columns
 from dqn_cli.agent.penalties import FEWEST_SIGHTINGS, Penalties, largest_ordinary
 from dqn_cli.agent.replay import ReplayBuffer
 
@@ -103,3 +103,10 @@ class Bill(gym.Env):
 def test_a_large_cost_that_is_the_task_itself_keeps_its_differences(fee, fine):
     run = train(Bill, env_args={"fee": fee, "fine": fine}, steps=60_000)
     assert dqn_cli.evaluate(run.checkpoint, Bill).info["wrong"] < 0.3
+
+
+def test_the_tree_looks_at_the_action_and_the_few_columns_that_tell_the_most():
+    sample, events = np.random.default_rng(0).normal(size=(2, 200, 1000))
+    events[:, 777] += 1
+    columns = telling_columns(events, sample).tolist()
+    assert len(columns) == 64 and {0, 777} <= {*columns}
