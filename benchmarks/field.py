@@ -76,14 +76,13 @@ def measure(side: str, name: str) -> None:
         attempts = task.attempts if side == "ours" or task.attempts[0].test else task.attempts[:1]
         runs = [(ours if side == "ours" else yardsticks)(task, attempt) for attempt in attempts]
         conditions = results.conditions(Path(sys.executable), ["dqn-cli"], "cpu")
-    file, part = ("ours", side) if side == "yardsticks" else (side, "field")
-    results.save(file, part, name, {"runs": runs, **conditions})
+    results.save(*field_report.PLACES[side], name, {"runs": runs, **conditions})
     print(side, name, runs, flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.field", description=__doc__)
-    sides = "yardsticks", "ours", "ppo"
+    sides = list(field_report.PLACES)
     parser.add_argument("--only", nargs="*", choices=sides, default=sides, help="sides to measure")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--core", type=int, default=max(os.sched_getaffinity(0)))

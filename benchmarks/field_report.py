@@ -7,6 +7,9 @@ from benchmarks.blocks import fill, table
 from benchmarks.field_tasks import TASKS, TUNED_ON
 from benchmarks.results import Results, load
 
+# The file and the part that hold each side's results.
+PLACES = {"yardsticks": ("ours", "yardsticks"), "ours": ("ours", "field"), "ppo": ("ppo", "field")}
+
 
 def write() -> None:
     results = load()
@@ -47,7 +50,7 @@ def constants(results: Results) -> str:
 
 
 def _values(results: Results, name: str, side: str, key: str) -> list:
-    file, part = ("ours", side) if side == "yardsticks" else (side, "field")
+    file, part = PLACES[side]
     runs = results[file].get(part, {}).get(name, {}).get("runs", [])
     return [run[key] for run in runs if key in run]
 

@@ -79,7 +79,7 @@ class Actor:
         """A row each, in the environment's reward units, and in the layout that users see."""
         values = self._q.values(self._network, inputs, self._noise)
         if self._q.gap_share:
-            values = values + self._q.gap_share * self._chooser.gaps(values)
+            values = self._chooser.narrowed(values, self._q.gap_share)
         shown = values if self._combinations is None else values[:, self._combinations].mean(axis=2)
         return self._q.head.in_rewards(shown)
 

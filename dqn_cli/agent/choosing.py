@@ -30,6 +30,10 @@ class Joint:
         """How far each output lies below the best that it competes with, of the `legal` ones."""
         return self.xp.amax(masked(self.xp, values, legal), 1)[:, None] - values
 
+    def narrowed(self, outputs: Array, share: float) -> Array:
+        """The Q-values of outputs whose gaps advantage learning has widened by this share."""
+        return outputs + share * self.gaps(outputs)
+
     def pick(self, table: Array, actions: Array) -> Array:
         """Each row's entry for its action."""
         return table[self._rows(actions), actions]
@@ -60,8 +64,8 @@ class InParts(Joint):
         self._outputs = [
             device.put(starts[parts, None] + np.arange(n)) for n, parts in alike.items()
         ]
-        self._part_of = device.put(np.repeat(np.arange(len(sizes)), sizes))  # for each output
-        self._order = device.put(np.argsort(np.concatenate(list(alike.values()))))
+        order = np.argsort(np.concatenate(list(alike.values())))
+        self._order, self._order_by_output = device.put(order), device.put(np.repeat(order, sizes))
 
     def best(self, values: Array, legal: Array | None) -> Array:
         values = masked(self.xp, values, legal)
@@ -71,7 +75,7 @@ class InParts(Joint):
     def gaps(self, values: Array, legal: Array | None = None) -> Array:
         allowed = masked(self.xp, values, legal)
         best = [self.xp.amax(allowed[:, outputs], 2) for outputs in self._outputs]
-        return self.xp.concatenate(best, axis=1)[:, self._order[self._part_of]] - values
+        return self.xp.concatenate(best, axis=1)[:, self._order_by_output] - values
 
     def pick(self, table: Array, actions: Array) -> Array:
         return super().pick(table, actions).mean(axis=1)

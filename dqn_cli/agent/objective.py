@@ -17,7 +17,7 @@ class Objective:
     ) -> None:
         """`importance` says how much each transition counts, if not all alike."""
         self._head, self._chooser, self._batch = q.head, q.chooser, batch
-        self._importance, self._gap_share = importance, settings.gap_share
+        self._importance, self._gap_share = importance, q.gap_share
         self._targets = td_target(q, batch, settings)
         self._chosen = q.head.xp.empty_like(self._targets)  # the outputs for the actions taken
 

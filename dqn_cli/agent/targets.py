@@ -21,8 +21,8 @@ def td_target(q: QFunction, batch: Batch, settings: Settings) -> Array:
     head, xp, predict = q.head, q.head.xp, q.engine.predict
     returns, later = head.in_units(batch.returns, batch.discounts), batch.next_observations
     beliefs = head.beliefs(predict("target", later, noise=True))
-    if q.gap_share:  # from outputs with widened gaps back to Q-values
-        beliefs = beliefs + q.gap_share * q.chooser.gaps(beliefs[..., 0])[..., None]
+    if q.gap_share:
+        beliefs = q.chooser.narrowed(beliefs[..., 0], q.gap_share)[..., None]
     if settings.double:  # the online network chooses the next action (van Hasselt et al. 2016)
         values = head.values_of(predict("online", later, noise=True))
     else:

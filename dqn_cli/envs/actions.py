@@ -91,10 +91,6 @@ class ActionLayout(Form, frozen=True, kw_only=True, dict=True):
     def outputs(self) -> int:
         return self.spans[-1].stop
 
-    @property
-    def reading(self) -> Literal["joint", "parts"]:
-        return "parts" if self.in_parts else "joint"
-
     @cached_property
     def shown(self) -> "ActionLayout":
         """The layout of the Q-values and masks that users see: joint wherever that is possible."""

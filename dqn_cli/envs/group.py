@@ -35,6 +35,11 @@ class Spaces(msgspec.Struct, frozen=True):
         mask = {"mask": Field((self.actions.outputs,), np.dtype(bool))} if self.mask_from else {}
         return self.observations.fields | mask
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The settings with which another environment's spaces are read like these."""
+        return {"read_actions": "parts" if self.actions.in_parts else "joint"}
+
     def matches(self, other: "Spaces") -> bool:
         """Whether a network for the one fits the other. Masks may come and go."""
         return self.observations == other.observations and self.actions.shown == other.actions.shown

@@ -46,18 +46,16 @@ def with_boards(env: gym.Env, spaces: Spaces, insist: bool) -> ObservationLayout
     """The layout in which each array that is a board is read as one. `insist` takes any grid."""
     leaves = list(spaces.observations.leaves)
     if grids := [i for i, leaf in enumerate(leaves) if _height_axes(leaf, insist)]:
-        plain = [_as_numbers(leaves[i]) for i in grids]
-        steps = list(
-            random_play(env, replace(spaces, observations=ObservationLayout(tuple(plain))))
-        )
+        plain = ObservationLayout(tuple(_as_numbers(leaves[i]) for i in grids))
+        steps = list(random_play(env, replace(spaces, observations=plain)))
         if not steps:
             return spaces.observations
         numbers = np.array([step.seen["numbers"][0] for step in steps])
         actions = np.array([step.action for step in steps])
         count = 0 if spaces.actions.in_parts else spaces.actions.count
-        ends = np.cumsum([math.prod(leaf.shape) for leaf in plain])
-        for i, leaf, cells in zip(grids, plain, np.split(numbers, ends[:-1], axis=1), strict=True):
-            sample = Sample(cells.reshape(-1, *leaf.shape).astype(np.float32), actions, count)
+        for i, (leaf, columns) in zip(grids, plain.columns.items(), strict=True):
+            cells = numbers[:, columns].reshape(-1, *leaf.shape).astype(np.float32)
+            sample = Sample(cells, actions, count)
             declared = _declared(env.observation_space, leaf)
             found = _as_board(leaf, sample, declared, insist)
             is_other = _is_picture(leaves[i]) or _is_list(sample)

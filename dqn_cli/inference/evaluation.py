@@ -72,10 +72,7 @@ def open_task(
     """The environment to try a policy on, checked to have the spaces that it was trained on."""
     source = policy.source(env, env_args)
     settings = replace(
-        policy.settings,
-        env_args=source.arguments,
-        read_actions=policy.spaces.actions.reading,
-        **changes,
+        policy.settings, env_args=source.arguments, **policy.spaces.reading, **changes
     )
     task = Task(source.env, settings, like=policy.spaces)
     if not task.spaces.matches(policy.spaces):

@@ -85,11 +85,8 @@ class Player:
 def _held_out(task: Task, settings: Settings) -> Task:
     """The task with the evaluation's own arguments, which may change its step limit too."""
     arguments = settings.env_args | settings.eval_env_args
-    held_out = Task(
-        task.source.env,
-        replace(settings, env_args=arguments, read_actions=task.spaces.actions.reading),
-        like=task.spaces,
-    )
+    settings = replace(settings, env_args=arguments, **task.spaces.reading)
+    held_out = Task(task.source.env, settings, like=task.spaces)
     if not held_out.spaces.matches(task.spaces):
         held_out.close()
         raise InputError(
