@@ -35,6 +35,7 @@ bench-learning: .venv/installed-dev
 	$(BIN)/python -m benchmarks.held_out
 
 bench-field: .venv/installed-dev .venv-peers/installed
+	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python -m benchmarks.field
 
 test-gpu: .venv/installed-dev

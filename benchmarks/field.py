@@ -1,4 +1,4 @@
-"""Train on home-made tasks, untuned and against the clock, beside PPO and the owner's rule.
+"""Train on many kinds of task, untuned and against the clock, beside PPO and the owner's rule.
 
 Each result replaces its own entry in benchmarks/results/. Fills the README and docs/benchmarks.md.
 """
@@ -16,7 +16,7 @@ import gymnasium as gym
 
 import dqn_cli
 from benchmarks import field_report, process, results
-from benchmarks.field_tasks import EPISODES, SECONDS, TASKS, Attempt, FieldTask
+from benchmarks.field_tasks import EPISODES, TASKS, Attempt, FieldTask
 from benchmarks.peers import launch
 from dqn_cli.envs.seeds import Purpose, episode_seed
 
@@ -24,15 +24,15 @@ from dqn_cli.envs.seeds import Purpose, episode_seed
 EPISODE_SEEDS = [episode_seed(0, Purpose.EVALUATION, number) for number in range(EPISODES)]
 
 
-def mean_return(env: gym.Env, act: Callable[[Any], Any]) -> float:
+def mean_return(env: gym.Env, episodes: int, act: Callable[[Any], Any]) -> float:
     total = 0.0
-    for seed in EPISODE_SEEDS:
+    for seed in EPISODE_SEEDS[:episodes]:
         env.reset(seed=seed)
         terminated = truncated = False
         while not (terminated or truncated):
             _, reward, terminated, truncated, _ = env.step(act(env))
             total += float(reward)
-    return total / EPISODES
+    return total / episodes
 
 
 def at_random(env: Any) -> Any:
@@ -43,23 +43,27 @@ def at_random(env: Any) -> Any:
 def yardsticks(task: FieldTask, attempt: Attempt) -> dict[str, Any]:
     env = task.make(**attempt.train | attempt.test)
     env.action_space.seed(0)
-    scores = {"random": mean_return(env, at_random), "rule": mean_return(env, task.make.rule)}
+    score = functools.partial(mean_return, env, task.episodes)
+    scores: dict[str, Any] = {"random": score(at_random)}
+    if hasattr(env, "rule"):
+        scores["rule"] = score(type(env).rule)
     if attempt.test:  # where doing one thing throughout may look clever
         actions = range(env.action_space.n)
-        scores["constant"] = [mean_return(env, lambda _, action=a: action) for a in actions]
+        scores["constant"] = [score(lambda _, action=a: action) for a in actions]
     return scores
 
 
 def ours(task: FieldTask, attempt: Attempt) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         flags = {"env_args": attempt.train, "eval_env_args": attempt.validate}
+        flags |= {"memory": True} if task.memory else {}
         run = dqn_cli.train(
-            task.make, seed=attempt.seed, time_limit=SECONDS, run_dir=folder, **flags
+            task.make, seed=attempt.seed, time_limit=task.seconds, run_dir=folder, **flags
         )
         score = functools.partial(
             dqn_cli.evaluate,
             env=task.make,
-            episodes=EPISODES,
+            episodes=task.episodes,
             env_args=attempt.train | attempt.test,
         )
         best, last = (score(Path(folder, f"{name}.safetensors")).mean for name in ("best", "last"))
@@ -70,7 +74,8 @@ def measure(side: str, name: str) -> None:
     task = TASKS[name]
     if side == "ppo":
         command = launch.PYTHON, "-m", "benchmarks.peers.field", name
-        runs = [process.run(*command, i, *EPISODE_SEEDS).output for i in range(len(task.attempts))]
+        seeds = EPISODE_SEEDS[: task.episodes]
+        runs = [process.run(*command, i, *seeds).output for i in range(len(task.attempts))]
         conditions = results.conditions(launch.PYTHON, launch.PACKAGES["sb3"][:2], "cpu")
     else:
         attempts = task.attempts if side == "ours" or task.attempts[0].test else task.attempts[:1]

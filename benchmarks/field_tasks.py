@@ -1,5 +1,6 @@
-"""The home-made tasks of `make bench-field`, as both sides see them."""
+"""The tasks of `make bench-field`, as both sides see them."""
 
+import functools
 import statistics
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from benchmarks.tasks import (
     bakery,
     chase,
     connect4,
+    deep_sea,
     dispatch,
     furnace,
     game2048,
@@ -20,11 +22,13 @@ from benchmarks.tasks import (
     servers,
     snake,
     stock,
+    tmaze,
     traps,
     workshop,
 )
+from benchmarks.tasks.solvable import Maze
 
-SECONDS, EPISODES = 60, 1000
+EPISODES = 1000
 
 
 class Attempt(NamedTuple):
@@ -37,10 +41,13 @@ class Attempt(NamedTuple):
 
 
 class FieldTask(NamedTuple):
-    make: type[gym.Env]
+    make: Callable[..., gym.Env]
     about: str
     attempts: Sequence[Attempt] = tuple(Attempt(seed, {}, {}, {}) for seed in range(500, 503))
     summarise: Callable[[list[float]], float] = statistics.median
+    seconds: int = 60
+    memory: bool = False
+    episodes: int = EPISODES
 
 
 NEW_SERIES = [
@@ -61,7 +68,7 @@ TUNED_ON = {
     "wage": FieldTask(traps.Wage, "a large wage"),
 }
 LATER_DAYS = [Attempt(seed, {}, {"split": "val"}, {"split": "test"}) for seed in range(500, 503)]
-TASKS = TUNED_ON | {
+HOME_MADE = TUNED_ON | {
     "chase": FieldTask(chase.Chase, "a board of characters, in a `Dict`"),
     "mines": FieldTask(mines.Mines, "an action for each cell"),
     "workshop": FieldTask(workshop.Workshop, "a list of 16 columns"),
@@ -69,3 +76,42 @@ TASKS = TUNED_ON | {
     "bakery": FieldTask(bakery.Bakery, "held-out days", LATER_DAYS),
     "furnace": FieldTask(furnace.Furnace, "a wage and a rare disaster"),
 }
+
+
+def _sized(make: type[gym.Env], size: int, about: str, seconds: int, **options: Any) -> FieldTask:
+    return FieldTask(functools.partial(make, size), about, seconds=seconds, **options)
+
+
+def _popgym(name: str, about: str, seconds: int) -> dict[str, FieldTask]:
+    make = functools.partial(gym.make, f"popgym:popgym-{name}-v0")
+    return {name: FieldTask(make, about, seconds=seconds, memory=True)}
+
+
+def _minigrid(name: str, about: str, seconds: int, memory: bool = False) -> dict[str, FieldTask]:
+    make = functools.partial(gym.make, f"minigrid:MiniGrid-{name}-v0")
+    return {name: FieldTask(make, about, seconds=seconds, memory=memory, episodes=200)}
+
+
+def _maze() -> gym.Env:
+    return gym.wrappers.TimeLimit(Maze(), Maze.horizon)
+
+
+MEMORY = {
+    "tmaze-20": _sized(tmaze.TMaze, 20, "a cue, 20 steps back", 30, memory=True),
+    "tmaze-100": _sized(tmaze.TMaze, 100, "a cue, 100 steps back", 30, memory=True),
+    **_popgym("RepeatFirstEasy", "the first card", 10),
+    **_popgym("RepeatPreviousEasy", "the fourth card from the end", 10),
+    **_popgym("PositionOnlyCartPoleEasy", "no speeds", 10),
+    **_popgym("RepeatPreviousMedium", "the 32nd card from the end", 180),
+    **_popgym("CountRecallEasy", "counts of cards", 180),
+    **_popgym("NoisyPositionOnlyCartPoleMedium", "no speeds, and noise", 180),
+}
+SEARCH = {
+    "deep-sea-10": _sized(deep_sea.DeepSea, 10, "one path in a thousand pays", 10),
+    "deep-sea-20": _sized(deep_sea.DeepSea, 20, "one in a million", 20),
+    "deep-sea-30": _sized(deep_sea.DeepSea, 30, "one in a billion", 120),
+    "maze": FieldTask(_maze, "an exit 28 steps away"),
+    **_minigrid("DoorKey-8x8", "a key, a door and a goal", 60),
+    **_minigrid("MultiRoom-N4-S5", "six rooms, new in each episode", 300),
+}
+TASKS = HOME_MADE | MEMORY | SEARCH

@@ -21,3 +21,4 @@ advantage_learning: 0
 log_scales: false
 mirror_boards: false
 blur_recorded: false
+search: false

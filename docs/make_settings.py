@@ -83,6 +83,7 @@ def kinds() -> list[str]:
         "image": defaults.IMAGE,
         "Atari": defaults.ATARI,
         "actions in parts": defaults.PARTS,
+        "memory": defaults.MEMORY,
         "held out": defaults.HELD_OUT,
     }
     rows = [

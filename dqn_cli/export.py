@@ -19,6 +19,7 @@ from dqn_cli.engines.base import Engine, Network
 from dqn_cli.engines.torch_device import TorchDevice
 from dqn_cli.engines.torch_network import QNetwork
 from dqn_cli.envs.actions import ActionLayout
+from dqn_cli.envs.memory import MEMORY, Memory
 from dqn_cli.envs.observations import Leaf, Observations
 from dqn_cli.errors import InputError, RunError, import_extra
 from dqn_cli.files import replacing
@@ -26,6 +27,7 @@ from dqn_cli.inference.policy import Policy, load
 from dqn_cli.storage.checkpoint import find
 
 OUTPUT = "q_values"
+PREVIOUS_ACTION, NEXT_MEMORY = "previous_action", f"next_{MEMORY}"
 OPSET = 18
 TOLERANCE = 1e-3  # as a share of the largest Q-value
 
@@ -61,6 +63,7 @@ class RawNetwork(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.layout, engine = policy.spaces.observations, policy.q.engine
+        self.combinations = policy.spaces.actions.outputs_of_shown()
         self.architecture, self.device = engine.architecture, _Traced("cpu")
         self.network = QNetwork(engine.architecture)
         weights = engine.weights("online")
@@ -72,8 +75,9 @@ class RawNetwork(nn.Module):
     def predict(self, network: Network, inputs: Observations, noise: bool) -> Tensor:
         return self.network(inputs)
 
-    def forward(self, *arrays: Tensor) -> Tensor:
-        given = dict(zip(self.layout.leaves, arrays, strict=True))
+    def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
+        """Takes each leaf and then, with memory, its state and the previous action."""
+        given = dict(zip(self.layout.leaves, arrays, strict=False))
         fields = self.layout.arrange(torch, given, _frames_as_rows)
         frames = self.architecture.frame_stack
         if (rows := fields.get("indices")) is not None:
@@ -83,7 +87,24 @@ class RawNetwork(nn.Module):
             fields["indices"] = torch.where(
                 inside, rows, frames * int(self.layout.categories.sizes.sum())
             )
-        return self.actor.q_values({k: v.unflatten(0, (-1, frames)) for k, v in fields.items()})
+        inputs = {name: values.unflatten(0, (-1, frames)) for name, values in fields.items()}
+        if not (memory := self.architecture.memory):
+            return (self.actor.q_values(inputs),)
+        state = self._next_state(memory, inputs, *arrays[len(given) :])
+        return self.actor.q_values(memory.joined(torch, inputs, state)), state.flatten(1)
+
+    def _next_state(
+        self, memory: Memory, inputs: Observations, state: Tensor, action: Tensor
+    ) -> Tensor:
+        """[rows, frames, size]: each frame has its memory. An action below 0 begins an episode."""
+        newest = {name: values[:, -1] for name, values in inputs.items()}
+        state, begins = state.unflatten(1, (-1, memory.size)), action < 0
+        if self.combinations is not None:
+            action = torch.from_numpy(self.combinations)[action.clamp(min=0)]
+        latest = memory.advance(torch, state[:, -1], action, newest)
+        advanced = torch.cat([state[:, 1:], latest[:, None]], dim=1)
+        begins = begins.reshape(state.shape[0], -1, 1)[:, :1]
+        return torch.where(begins, memory.begin(torch, newest)[:, None], advanced)
 
 
 def _frames_as_rows(leaf: Leaf, given: dict[Leaf, Tensor]) -> Tensor:
@@ -102,19 +123,45 @@ def export(checkpoint: str | Path, output: str | Path, *, network: str | None = 
     leaves, depth = policy.spaces.observations.leaves, policy.settings.frame_stack
     frames = (depth,) if depth > 1 else ()
     inputs = {leaf.key: Port(leaf.dtype, ("batch", *frames, *leaf.shape)) for leaf in leaves}
-    if len(inputs) < len(leaves) or OUTPUT in inputs:
-        names = ", ".join([*(leaf.key for leaf in leaves), OUTPUT])
-        raise InputError(f"The model's inputs and output need names that differ, not: {names}.")
-    actions = _columns(policy.spaces.actions.shown)
+    state = _state_ports(policy)
+    outputs = [OUTPUT, NEXT_MEMORY] if state else [OUTPUT]
+    names = [*(leaf.key for leaf in leaves), *state, *outputs]
+    if len(set(names)) < len(names):
+        raise InputError(
+            f"The model's inputs and output need names that differ, not: {', '.join(names)}."
+        )
+    inputs, actions = inputs | state, _columns(policy.spaces.actions.shown)
+
+    def examples(rows: int) -> tuple[Tensor, ...]:
+        return *_examples(leaves, frames, rows), *_example_state(state, rows)
+
     try:
         with replacing(output) as temporary:
             module = RawNetwork(policy).eval()
-            model = _convert(module, _examples(leaves, frames, 2), list(inputs), actions)
-            difference = _check(model, module, _examples(leaves, frames, 5), list(inputs))
+            model = _convert(module, examples(2), names, actions)
+            difference = _check(model, module, examples(5), list(inputs))
             temporary.write_bytes(model)
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}.") from None
     return Exported(str(output), inputs, actions, bool(policy.spaces.mask_from), difference)
+
+
+def _state_ports(policy: Policy) -> dict[str, Port]:
+    """The inputs that memory adds. An action is a column of the Q-values, or one for each part."""
+    if not (memory := policy.q.engine.architecture.memory):
+        return {}
+    shown = policy.spaces.actions.shown
+    return {
+        MEMORY: Port("float32", ("batch", policy.settings.frame_stack * memory.size)),
+        PREVIOUS_ACTION: Port("int64", ("batch", *[len(shown.sizes)] * shown.in_parts)),
+    }
+
+
+def _example_state(ports: dict[str, Port], rows: int) -> Iterator[Tensor]:
+    """Some rows begin an episode, and the others go on."""
+    for port in ports.values():
+        shape: Any = (rows, *port.shape[1:])
+        yield torch.from_numpy((np.indices(shape)[0] % 2 - 1).astype(port.dtype))
 
 
 def _columns(actions: ActionLayout) -> list[Any]:
@@ -163,7 +210,7 @@ def _convert(
         ) from error
     assert program is not None
     model, graph = program.model, program.model.graph
-    for value, name in zip([*graph.inputs, *graph.outputs], [*names, OUTPUT], strict=True):
+    for value, name in zip([*graph.inputs, *graph.outputs], names, strict=True):
         value.name = name
     NameFixPass()(model)  # a field may share its name with a step of the graph
     ClearMetadataAndDocStringPass()(model)  # the exporter's notes hold this machine's paths
@@ -180,8 +227,8 @@ def _check(
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    (found,) = session.run(None, {n: x.numpy() for n, x in zip(names, examples, strict=True)})
-    wanted = module(*examples).detach().numpy()
+    (found,) = session.run([OUTPUT], {n: x.numpy() for n, x in zip(names, examples, strict=True)})
+    wanted = module(*examples)[0].detach().numpy()
     difference = float(abs(found - wanted).max())
     if not difference <= TOLERANCE * abs(wanted).max():
         raise RunError(

@@ -22,7 +22,9 @@ def test_the_learner_gets_the_stacks_that_the_actor_saw(frames, script):
         seen.append(actor.inputs["x"][0].tolist())
         later = {"x": np.array([time])}
         replay.extend(now, [time - 1], [0.0], [terminal], later, [0] * ended, [True])
-        actor.see(now := {"x": np.array([100 + time])} if ended else later, began=[0] * ended)
+        actor.see(now := later)
+        if ended:
+            actor.restart(now := {"x": np.array([100 + time])}, [0])
     batch = replay.sample(100)
     assert batch.observations["x"].tolist() == [seen[action] for action in batch.actions]
     assert (batch.discounts == 0).tolist() == [script[action][0] for action in batch.actions]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 sys.path.append(str(Path(__file__).parents[1]))
-from benchmarks.held_out import Hilltop, Maze, Workshop
+from benchmarks.tasks.solvable import Hilltop, Maze, Workshop
 
 
 @pytest.mark.parametrize(

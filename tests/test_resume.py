@@ -46,6 +46,8 @@ CASES = {
     "discrete": ("FrozenLake-v1", {"frame_stack": 2, "tau": 0.5}),
     "discrete, hard sync": ("Taxi-v4", {"max_episode_steps": 20}),
     "discrete on torch": ("Blackjack-v1", {"engine": "torch"}),
+    "memory": (Walk, {"memory": True}),
+    "memory in stacks": ("FrozenLake-v1", {"memory": True, "frame_stack": 2, "engine": "torch"}),
     "one instance": (Walk, {"one_instance": True}),
     "pictures": (pictures, {"frame_stack": 2, "train_freq": 50, "eval_every": 0, "threads": 1}),
 }

@@ -49,6 +49,7 @@ class Rule(Actor):
 
     def __init__(self, choose, frames):
         self.choose, self._frame_stack, self.inputs = choose, frames, {}
+        self._memory = None
 
     def greedy(self):
         return self.choose(self.inputs)

@@ -12,7 +12,7 @@ from dqn_cli.agent.q_function import QFunction
 from dqn_cli.engines.base import Device, Network
 from dqn_cli.envs.actions import Choice
 from dqn_cli.envs.group import Spaces
-from dqn_cli.envs.observations import Array, Observations, legal_actions
+from dqn_cli.envs.observations import Array, Observations, legal_actions, with_rows
 
 
 class ActorState(msgspec.Struct):
@@ -22,8 +22,8 @@ class ActorState(msgspec.Struct):
 class Actor:
     """Chooses actions for several episodes, a row each, and keeps what lasts through them.
 
-    That is the frame stack, [rows, frames, ...] with the newest last. A new episode's stack repeats
-    its first frame.
+    That is the memory, and the frame stack, [rows, frames, ...] with the newest last. A new
+    episode's stack repeats its first frame.
     """
 
     def __init__(
@@ -39,32 +39,42 @@ class Actor:
         self._actions, parts = spaces.actions, q.engine.architecture.parts
         self._combinations = replace(spaces.actions, in_parts=bool(parts)).outputs_of_shown()
         self._frame_stack = q.engine.architecture.frame_stack
+        self._memory = q.engine.architecture.memory
         self._chooser = make_chooser(host or Device(), parts)
         self.inputs: Observations = {}  # what the network is to see now
 
-    def see(self, observations: Observations, began: Sequence[int] = ()) -> None:
-        """Take in the next observations. Those in the rows `began` are an episode's first."""
-        self.inputs = self._inputs_after(observations)
-        if began:
-            self.restart(observations, began)
+    def see(self, observations: Observations, actions: Sequence[Choice] = ()) -> Observations:
+        """Take in what `actions` led to, or the first observations. Returns them with memory."""
+        frames = self._remembering(observations, actions)
+        self.inputs = self._stacked(frames)
+        return frames
 
-    def see_raw(self, raw: Any) -> None:
+    def see_raw(self, raw: Any, actions: Sequence[Choice] = ()) -> None:
         """`see` for one episode, and an observation as the environment gives it."""
-        self.inputs = self.inputs_for(raw)
+        self.inputs = self.inputs_for(raw, actions)
 
-    def restart(self, observations: Observations, rows: Sequence[int]) -> None:
+    def restart(self, observations: Observations, rows: list[int]) -> None:
         """Begin new episodes in these rows, and leave the others as they are."""
-        if self._frame_stack == 1:
+        if self._frame_stack == 1 and not self._memory:
             self.inputs = observations
             return
-        for name, values in observations.items():
-            self.inputs[name][rows] = values[rows, None]
+        first = self._remembering({name: x[rows] for name, x in observations.items()}, ())
+        if self._frame_stack == 1:
+            self.inputs = with_rows(self.inputs, rows, first)
+            return
+        for name, values in first.items():
+            self.inputs[name][rows] = values[:, None]
+
+    def newest_frames(self) -> Observations:
+        if self._frame_stack == 1:
+            return self.inputs
+        return {name: values[:, -1] for name, values in self.inputs.items()}
 
     def keep(self, rows: list[int]) -> None:
         """Forget the episodes of all other rows."""
         self.inputs = {name: values[rows] for name, values in self.inputs.items()} if rows else {}
 
-    def inputs_for(self, raw: Any) -> Observations:
+    def inputs_for(self, raw: Any, actions: Sequence[Choice] = ()) -> Observations:
         """What the network would see after one raw observation, or after a ready stack of them."""
         leaf = self._layout.leaves[0]
         if (
@@ -72,8 +82,10 @@ class Actor:
             and not leaf.path
             and np.shape(raw) == (self._frame_stack, *leaf.shape)
         ):
-            return {name: values[None] for name, values in self._layout.encode(raw).items()}
-        return self._inputs_after(self._layout.encode([raw]))
+            if not self._memory:
+                return {name: values[None] for name, values in self._layout.encode(raw).items()}
+            raw = raw[-1]
+        return self._stacked(self._remembering(self._layout.encode([raw]), actions))
 
     def q_values(self, inputs: Observations) -> Array:
         """A row each, in the environment's reward units, and in the layout that users see."""
@@ -91,7 +103,7 @@ class Actor:
         values = self._q.values(self._network, self.inputs, self._noise)
         return self._chooser.best(values, legal).tolist()
 
-    def greedy_in_parts(self, legal: Array) -> list[Choice]:
+    def greedy_in_parts(self, legal: Array | None) -> list[Choice]:
         """`greedy` for actions in parts, under a mask that has a flag for each combination."""
         assert self._combinations is not None
         return self._combinations[self._best_combinations(legal)].tolist()
@@ -105,7 +117,17 @@ class Actor:
     def _best_combinations(self, legal: Array | None) -> np.ndarray:
         return masked(np, self.q_values(self.inputs), legal).argmax(axis=1)
 
-    def _inputs_after(self, observations: Observations) -> Observations:
+    def _remembering(self, observations: Observations, actions: Sequence[Choice]) -> Observations:
+        if not (memory := self._memory):
+            return observations
+        if not actions:
+            return memory.joined(np, observations, memory.begin(np, observations))
+        outputs, before = np.array(actions), memory.within(self.newest_frames())
+        if self._combinations is not None and not self._actions.in_parts:
+            outputs = self._combinations[outputs]
+        return memory.joined(np, observations, memory.advance(np, before, outputs, observations))
+
+    def _stacked(self, observations: Observations) -> Observations:
         if self._frame_stack == 1:
             return observations
         if not self.inputs:

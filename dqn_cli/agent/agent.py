@@ -10,6 +10,7 @@ from dqn_cli.agent.learner import Learner, LearnerState
 from dqn_cli.agent.mirroring import Mirroring
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay.buffer import ReplayBuffer, ReplayState
+from dqn_cli.agent.search import Search, SearchState
 from dqn_cli.engines.base import Engine
 from dqn_cli.envs.actions import Choice
 from dqn_cli.envs.episodes import Episodes, Step
@@ -26,17 +27,18 @@ class AgentState(msgspec.Struct):
     replay: ReplayState
     learner: LearnerState
     explorer: ExplorerState
+    search: SearchState | None = None
 
 
 class Agent:
     def __init__(self, engine: Engine, spaces: Spaces, settings: Settings) -> None:
-        s = settings
+        s, memory = settings, engine.architecture.memory
         self.q = QFunction(engine, settings)
         self.actor = Actor(self.q, spaces, "online", noise=True)
         self.explorer = Explorer(settings, spaces.actions.spans)
         self.replay = ReplayBuffer(
             s.buffer_size,
-            spaces.fields,
+            (memory.spaces if memory else spaces).fields,
             n_envs=s.n_envs,
             gamma=s.gamma,
             n_steps=s.n_steps,
@@ -46,12 +48,14 @@ class Agent:
             device=engine.device,
             seed=s.seed,
         )
-        mirroring = Mirroring(spaces, engine.device) if s.mirror_boards else None
+        mirroring = Mirroring(spaces, engine.device) if s.mirror_boards and not memory else None
         self.learner = Learner(self.q, self.replay, settings, mirroring)
+        self.search = Search(self.q, self.replay, settings) if s.search else None
         self.steps = 0
         self.actions: list[Choice] = []  # those of the step that is under way
         self._is_greedy: list[bool] = []  # for each of them
         self._was_greedy: list[bool] = []  # and for each of the step before
+        self._seen: tuple[Observations, Observations] = {}, {}  # before and after the last step
         self.can_save = False  # not from `act` until `learn` ends, while it is half updated
 
     def begin(self, observations: Observations) -> None:
@@ -64,27 +68,34 @@ class Agent:
         self.can_save = False
         if last_step:
             self.steps += len(last_step.actions)
-            self.actor.see(last_step.latest, began=last_step.ended)
+            before = self.actor.newest_frames()
+            self._seen = before, self.actor.see(last_step.next_observations, last_step.actions)
             if last_step.ended:
+                self.actor.restart(last_step.latest, last_step.ended)
                 self.explorer.restart(last_step.ended)
             self.explorer.observe(last_step.rewards, last_step.terminal, self.steps)
+            if self.search:
+                self.search.observe(last_step.rewards, last_step.ended, self.steps)
             self._choose()
         return self.actions
 
     def store(self, step: Step | None) -> None:
         if step:
+            before, after = self._seen
             self.replay.extend(
-                step.observations,
+                before,
                 step.actions,
                 step.rewards,
                 step.terminal,
-                step.next_observations,
+                after,
                 step.ended,
                 self._was_greedy,
             )
 
     def learn(self) -> None:
         self.learner.learn(self.steps)
+        if self.search:
+            self.search.learn()
         self.can_save = True
 
     def rejoin(self, episodes: Episodes) -> list[int]:
@@ -93,6 +104,8 @@ class Agent:
             self.can_save = False
             self.replay.end_episodes(lost)
             self.explorer.restart(lost)
+            if self.search:
+                self.search.restart(lost, self.steps)
             self.actor.restart(episodes.observations, lost)
             self._choose()
             self.can_save = True
@@ -107,6 +120,7 @@ class Agent:
             replay=self.replay.state(),
             learner=self.learner.state(),
             explorer=self.explorer.state(),
+            search=self.search and self.search.state(),
         )
 
     def restore(self, state: AgentState) -> None:
@@ -115,9 +129,15 @@ class Agent:
         self.replay.restore(state.replay)
         self.learner.restore(state.learner)
         self.explorer.restore(state.explorer)
+        if self.search and state.search:
+            self.search.restore(state.search)
 
     def _choose(self) -> None:
-        greedy = self.actor.greedy()
-        self.actions = self.explorer.act(greedy, legal_actions(self.actor.inputs), self.steps)
+        if self.search and self.search.bouts.searching:
+            self.explorer.stop_waiting(self.steps)
+            greedy, wanted = self.search.steer(self.actor.inputs)
+        else:
+            greedy = wanted = self.actor.greedy()
+        self.actions = self.explorer.act(wanted, legal_actions(self.actor.inputs), self.steps)
         self._was_greedy = self._is_greedy
         self._is_greedy = list(map(operator.eq, self.actions, greedy))

@@ -78,7 +78,11 @@ class Explorer:
             if self._first_reward is None:
                 self._first_reward = rewards[0]
             if any(terminal) or any(reward != self._first_reward for reward in rewards):
-                self._decay_start = max(steps, self._settings.learning_starts)
+                self.stop_waiting(steps)
+
+    def stop_waiting(self, steps: int) -> None:
+        if self._decay_start is None:
+            self._decay_start = max(steps, self._settings.learning_starts)
 
     def restart(self, copies: Iterable[int]) -> None:
         """These copies begin a new episode."""

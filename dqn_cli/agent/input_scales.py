@@ -21,6 +21,8 @@ def fit_inputs(architecture: Architecture, sample: np.ndarray, knees: np.ndarray
             found = np.where(knees > 0, knees, found)
         fitted["knee"], sample = found, through_knees(np, sample, found) if found.any() else sample
     fitted |= {"shift": each(sample, shift_of, 0), "scale": each(sample, scale_of, 1)}
+    if memory := architecture.memory:
+        fitted["scale"][-memory.size :] *= memory.gains
     return {name: np.tile(values, architecture.frame_stack) for name, values in fitted.items()}
 
 

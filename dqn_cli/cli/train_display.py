@@ -33,7 +33,9 @@ def _returns(progress: Progress) -> list[tuple[float, float]]:
 
 def _score(progress: Progress) -> list[str]:
     parts = [f"greedy return {number(value)}" for _, value in _returns(progress)[-1:]]
-    return parts + ([] if progress.goal is None else [f"goal {number(progress.goal)}"])
+    parts += [] if progress.goal is None else [f"goal {number(progress.goal)}"]
+    searching = [row for row in progress.rows[-1:] if row.get("search/active")]
+    return parts + [f"searching, {row['search/found']:,.0f} states found" for row in searching]
 
 
 def _clock(seconds: float) -> str:
@@ -98,6 +100,7 @@ class Lines:
         s, spaces = progress.settings, progress.spaces
         seen = _describe_observations(spaces)
         stacked = f", last {s.frame_stack} stacked" * (s.frame_stack > 1)
+        stacked += ", with memory" * s.memory
         masks = f", masked by {spaces.mask_from}" * bool(spaces.mask_from)
         workers = f" on {progress.workers} worker" * (progress.workers > 0)
         workers += "s" * (progress.workers > 1)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from dqn_cli.engines.kernels import ITEM_WIDTH
 from dqn_cli.envs.group import Spaces
+from dqn_cli.envs.memory import Memory
 from dqn_cli.envs.observations import Array, ObservationLayout
 from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
@@ -70,9 +71,12 @@ class Architecture(msgspec.Struct, frozen=True):
     factory: Name | None = None  # what makes the user's own module
     # What that module reads, if it gives the Q-values. Our one layer then only scales its atoms.
     own_inputs: ObservationLayout | None = None
+    memory: Memory | None = None  # what makes the last of the numbers
 
     @classmethod
     def of(cls, spaces: Spaces, settings: Settings) -> "Architecture":
+        memory = Memory(spaces) if settings.memory else None
+        spaces = memory.spaces if memory else spaces
         observations, depth = spaces.observations, settings.frame_stack
         pictures = {n: m[0] for n, m in observations.members.items() if n.startswith("image")}
         numbers = observations.fields.get("numbers")
@@ -96,6 +100,7 @@ class Architecture(msgspec.Struct, frozen=True):
             clip_inputs=settings.normalize_observations,
             log_scales=settings.normalize_observations and settings.log_scales and bool(numbers),
             factory=own_network(settings.network),
+            memory=memory,
         )
         if settings.network_gives_values:
             unused: dict[str, Any] = {"lookups": 0, "table_rows": 0, "hidden": ()}

@@ -71,5 +71,5 @@ class OwnValues(nn.Module):
 
 
 def _by_name(given: dict[Leaf, Any]) -> Any:
-    first = next(iter(given))
-    return {leaf.key: value for leaf, value in given.items()} if first.path else given[first]
+    first, *others = given
+    return {x.key: value for x, value in given.items()} if first.path or others else given[first]

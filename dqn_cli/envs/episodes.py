@@ -27,7 +27,6 @@ class Episode(NamedTuple):
 class Step(NamedTuple):
     """One step of every copy, as the agent is to learn from it."""
 
-    observations: Observations
     actions: list[Choice]
     rewards: list[float]
     terminal: list[bool]  # whether nothing that follows counts: the discount is 0
@@ -80,7 +79,7 @@ class Episodes:
     def finish_step(self) -> Step:
         """Wait for the step, and reset the copies that end. If one raises, nothing has changed."""
         result, now = self.group.receive(), self._clock + 1
-        before, latest, ended = self.observations, result.observations, list(result.endings)
+        latest, ended = result.observations, list(result.endings)
         returns = list(map(operator.add, self._returns, result.rewards))
         if ended:
             done = [Episode(returns[i], now - self._began_at[i], result.endings[i]) for i in ended]
@@ -96,7 +95,7 @@ class Episodes:
             rewards = [max(-1.0, min(1.0, reward)) for reward in rewards]
         if result.life_lost and self._settings.life_loss_ends:
             terminal = list(map(operator.or_, terminal, result.life_lost))
-        return Step(before, self._actions, rewards, terminal, result.observations, ended, latest)
+        return Step(self._actions, rewards, terminal, result.observations, ended, latest)
 
     def longest_running(self) -> int:
         return self._clock - min(self._began_at)

@@ -122,8 +122,10 @@ def solve(
 
 
 def _describe(env: EnvLike | None, policy: Policy | None, env_args: dict[str, Any] | None) -> Task:
-    if policy and policy.settings.frame_stack > 1:
-        raise InputError("With a frame stack, a policy has no one action per state. Use dqn eval.")
+    if policy and (policy.settings.frame_stack > 1 or policy.settings.memory):
+        raise InputError(
+            "With a frame stack or memory, a policy has no one action per state. Use dqn eval."
+        )
     if policy:
         task = open_task(policy, env, env_args)
     elif env is not None:

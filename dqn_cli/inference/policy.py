@@ -17,7 +17,7 @@ from dqn_cli.agent.q_function import QFunction
 from dqn_cli.engines.architecture import Architecture
 from dqn_cli.engines.base import Engine
 from dqn_cli.envs import atari
-from dqn_cli.envs.actions import ActionLayout
+from dqn_cli.envs.actions import ActionLayout, Choice
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.source import EnvLike, Source
 from dqn_cli.errors import BadStep, InputError, RunError
@@ -65,7 +65,7 @@ def _refusing_misfits() -> Iterator[None]:
 
 
 class Policy:
-    """With a frame stack, `act` remembers what it has seen: call `reset` as each episode starts.
+    """With memory or a frame stack, `act` remembers: call `reset` as each episode starts.
 
     An array that already stacks the frames, oldest first, is taken as it is.
     """
@@ -98,6 +98,7 @@ class Policy:
         self._lock = threading.Lock()  # an engine has one set of buffers
         self._expects_mask = self.spaces.mask_from is not None
         self._actor = self.new_actor()
+        self._taken: list[Choice] = []  # the action before, unless an episode begins
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The expected discounted return of each action, in the environment's reward units.
@@ -105,10 +106,10 @@ class Policy:
         Above 4,096 combinations, there is an entry for each value of each part, and an action is
         worth the mean of its parts' entries.
 
-        With a frame stack, `observation` follows those that `act` has seen, and is not remembered.
+        `observation` follows those that `act` has seen, and is not remembered.
         """
         with self._lock, _refusing_misfits():
-            return self._actor.q_values(self._actor.inputs_for(observation))[0]
+            return self._actor.q_values(self._actor.inputs_for(observation, self._taken))[0]
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best legal action. A mask inside a Dict observation is found by itself."""
@@ -116,16 +117,19 @@ class Policy:
             mask = observation["action_mask"]
         actions = self.spaces.actions
         with self._lock, _refusing_misfits():
-            self._actor.see_raw(observation)
-            if self._shows_combinations and actions.masks_combinations(mask):
-                (choice,) = self._actor.greedy_in_parts(self._legal(mask, actions.shown))
+            by_combination = self._shows_combinations and actions.masks_combinations(mask)
+            legal = self._legal(mask, actions.shown if by_combination else actions)
+            self._actor.see_raw(observation, self._taken)
+            if by_combination:
+                self._taken = self._actor.greedy_in_parts(legal)
             else:
-                (choice,) = self._actor.greedy(self._legal(mask, actions))
-        return self._decode(choice)
+                self._taken = self._actor.greedy(legal)
+            return self._decode(self._taken[0])
 
     def reset(self) -> None:
         with self._lock:
             self._actor.keep([])
+            self._taken = []
 
     def new_actor(self, spaces: Spaces | None = None) -> Actor:
         """An actor with episodes of its own, in an environment with these spaces or training's."""

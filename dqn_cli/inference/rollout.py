@@ -27,10 +27,10 @@ def play(
     actor.see(group.reset(copies, seeds[:started]))
     returns, began, clock = [0.0] * started, [0] * started, 0
     while copies and goes_on():
-        group.send(copies, actor.greedy())
+        group.send(copies, actions := actor.greedy())
         result, clock = group.receive(), clock + 1
         returns = [*map(operator.add, returns, result.rewards)]
-        actor.see(result.observations)
+        actor.see(result.observations, actions)
         if not result.endings and clock - min(began) < step_cap:
             continue
 

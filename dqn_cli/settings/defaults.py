@@ -82,6 +82,15 @@ PARTS: dict[str, Any] = {
     "exploration_hold": 1,
     "average_steps": 50_000,
 }
+MEMORY: dict[str, Any] = {
+    "batch_size": 128,
+    "train_freq": 16,
+    "n_steps": 2,
+    "advantage_learning": 0.8,
+    "exploration_top_eps": 0.2,
+    "exploration_hold": 1,
+    "average_steps": 400_000,
+}
 HELD_OUT: dict[str, Any] = {"blur_recorded": True, "weight_decay": 0.1, "average_steps": 50_000}
 
 Kind = Literal[
@@ -101,10 +110,11 @@ BY_KIND: dict[Kind, dict[str, Any]] = {
 
 
 def for_task(
-    kind: Kind, in_parts: bool, held_out: bool, table_rows: int, most_slots: int
+    kind: Kind, in_parts: bool, held_out: bool, memory: bool, table_rows: int, most_slots: int
 ) -> dict[str, Any]:
     """`table_rows` counts the values of discrete observations, and `most_slots` fit the replay."""
-    own = BY_KIND[kind] | (HELD_OUT if held_out and kind == "numbers" else {})
+    own = BY_KIND[kind] | (MEMORY if memory and kind == "numbers" else {})
+    own |= HELD_OUT if held_out and kind == "numbers" else {}
     own |= PARTS if in_parts else {}
     usual = Settings(**own)
     return own | {

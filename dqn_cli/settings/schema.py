@@ -39,6 +39,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "Stop once the greedy policy reaches this mean return.")] = None
     time_limit: Annotated[Annotated[float, Meta(gt=0, le=1e9)] | None, about(MAIN,
         "Stop in time, with a result: 60, 90s, 5m or 2h.")] = None
+    memory: Annotated[bool, about(MAIN,
+        "Let the policy use what the episode has shown so far, and not just the latest "
+        "observation.")] = False
     preset: Annotated[str | None, about(MAIN,
         "A published algorithm in place of our recipe: dqn, double, dueling, prioritized, c51, "
         "qr, munchausen or rainbow.")] = None
@@ -172,6 +175,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "0: one for all.")] = 0.5
     exploration_hold: Annotated[int, Meta(ge=1, le=10_000), about(EXPLORATION,
         "The longest that a random action is held. 1: plain epsilon-greedy.")] = 100
+    search: Annotated[bool, about(EXPLORATION,
+        "When training stops making progress, look for new states on purpose.")] = True
 
     eval_every: Annotated[Count | None, about(EVALUATION,
         "Steps between greedy evaluations. 0: never. Unset: as often as is cheap.")] = None
@@ -262,4 +267,6 @@ AS_IN_FORMAT_1 = {
     "mirror_boards": False,
     "blur_recorded": False,
     "network_gives_values": False,
+    "memory": False,
+    "search": False,
 }

@@ -10,6 +10,7 @@ from dqn_cli.agent.agent import Agent
 from dqn_cli.agent.replay.buffer import slot_bytes, slots_on_mps
 from dqn_cli.engines.architecture import Architecture, own_network
 from dqn_cli.envs.group import Spaces
+from dqn_cli.envs.memory import as_seen_by_network
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.envs.task import Task
 from dqn_cli.errors import InputError
@@ -98,7 +99,7 @@ def open_task(env: EnvLike, chosen: dict[str, Any], like: Spaces | None = None) 
 
 def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Settings:
     """Lay the user's choices over the defaults for this task, and settle what was left to us."""
-    values = _defaults(task, held_out=bool(chosen.get("eval_env_args"))) | chosen
+    values = _defaults(task, bool(chosen.get("eval_env_args")), chosen.get("memory", False)) | chosen
     task.warn_of_normaliser() if resuming else task.refuse_normaliser()
     needs_copies = values.get("n_envs") != 1 or values.get("eval_every") != 0
     if values.get("one_instance") or (needs_copies and not task.opens_twice()):
@@ -111,9 +112,9 @@ def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Setti
     return settings
 
 
-def _defaults(task: Task, held_out: bool) -> dict[str, Any]:
-    layout, fields = task.spaces.observations, task.spaces.fields
-    kind: defaults.Kind = "numbers" if layout.of_kind("numbers") else "table"
+def _defaults(task: Task, held_out: bool, memory: bool) -> dict[str, Any]:
+    layout, fields = task.spaces.observations, as_seen_by_network(task.spaces, memory).fields
+    kind: defaults.Kind = "numbers" if "numbers" in fields else "table"
     if layout.of_kind("image"):
         kind = "atari" if task.atari else "image"
     elif layout.boards:
@@ -126,7 +127,7 @@ def _defaults(task: Task, held_out: bool) -> dict[str, Any]:
     if sys.platform == "darwin":  # on any device, since a resumed run may move to MPS
         slots = min(slots, slots_on_mps(fields))
     return defaults.for_task(
-        kind, task.spaces.actions.in_parts, held_out, int(layout.categories.sizes.sum()), slots
+        kind, task.spaces.actions.in_parts, held_out, memory, int(layout.categories.sizes.sum()), slots
     )
 
 

@@ -72,6 +72,7 @@ class Metrics:
             "seconds": seconds,
             "train/epsilon": self._agent.explorer.epsilon(steps),
             "time/steps_per_second": (steps - last["step"]) / max(seconds - last["seconds"], 1e-6),
+            **(self._agent.search.metrics() if self._agent.search else {}),
             **pending,
         }
 

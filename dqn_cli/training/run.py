@@ -33,7 +33,9 @@ def limit_reached(parts: Parts) -> str:
     if s.time_limit is not None:
         return ""
     if steps == validator.standing.validated_at and validator.stalled(steps):
-        return "plateau"
+        search = parts.agent.search
+        if not (search and search.bouts.is_hopeful(steps)):
+            return "plateau"
     return "cap" if steps >= MOST_STEPS else ""
 
 

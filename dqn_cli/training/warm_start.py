@@ -16,7 +16,7 @@ from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
 
-BODY = ("hidden", "layer_norm", "frame_stack")  # without these, the weights mean nothing
+BODY = ("hidden", "layer_norm", "frame_stack", "memory")  # the weights depend on these
 HEAD = (
     "head",
     "atoms",

@@ -11,7 +11,7 @@ Observations live on the learner's device. The links are bookkeeping, and stay o
 
 import math
 from collections.abc import Iterable, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Any
 
 import msgspec
@@ -221,6 +221,15 @@ class ReplayBuffer:
         """Let `rewards_to_learn` differ from the rewards as given. The caller then fills it."""
         self.rewards_to_learn = self.columns["reward"].copy() if apart else self.columns["reward"]
         self._windows.clear()
+
+    def with_rewards(self, rewards: np.ndarray, gamma: float, n_steps: int) -> "ReplayBuffer":
+        """A view for drawing the same steps with other rewards. Keep its `written` up to date."""
+        view = copy(self)
+        view.columns = self.columns | {"reward": rewards}
+        view.rewards_to_learn, view.gamma, view._n_steps = rewards, gamma, n_steps
+        view._greedy_windows, view._windows, view._seed = False, {}, self._seed + 1
+        view._ahead, view._linked = self._ahead.copy(), 0
+        return view
 
     def read(self, start: int, stop: int) -> dict[str, np.ndarray]:
         """Slots by their count in `written`, for saving. They must not wrap around."""

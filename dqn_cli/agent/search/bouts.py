@@ -1,0 +1,101 @@
+"""When to search, judged by the returns of training's episodes and the count of steps alone."""
+
+import math
+import operator
+from typing import NamedTuple
+
+import msgspec
+
+PERIOD = 1 / 8  # the share of the steps so far that pass until the next review
+REST = 1 / 4  # the share that pass after the first bout. Later rests are longer.
+ENOUGH, ENOUGH_IF_ALIKE = 150, 8  # episodes in a quarter of the run, to tell that it has stalled
+CLEARLY = 3  # standard errors
+FINDING = 1.01  # the growth in what has been found, over a period, that keeps a bout going
+ROUNDING = 1e-6
+
+
+class Tally(NamedTuple):
+    """Sums over the returns of some episodes."""
+
+    episodes: int = 0
+    total: float = 0
+    squares: float = 0
+    repeats: int = 0  # those with the very return of the episode before
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally(*map(operator.add, self, other))
+
+    @property
+    def is_telling(self) -> bool:
+        """Where returns differ, a few episodes that show no gain are no sign that there is none."""
+        return self.episodes >= (ENOUGH_IF_ALIKE if 2 * self.repeats > self.episodes else ENOUGH)
+
+    def beats(self, other: "Tally", errors: float = 1) -> bool:
+        """Whether its mean is higher, by more than so many standard errors of the difference."""
+        if not (self.episodes and other.episodes):
+            return False
+        ours, theirs = (x.total / x.episodes for x in (self, other))
+        variances = (abs(x.squares - x.total**2 / x.episodes) / x.episodes**2 for x in (self, other))
+        return ours - theirs > errors * math.sqrt(sum(variances)) + ROUNDING * abs(ours)
+
+
+class Bouts(msgspec.Struct):
+    """A bout begins when the run's last quarter earns no more than its second quarter did.
+
+    It ends when the episodes that search earn less than the plain ones, and either it finds little
+    more or the plain ones clearly gain again.
+    """
+
+    earliest: int
+    due: float  # the next review
+    rests_until: float
+    searching: bool = False
+    finished: int = 0
+    found: int = 0
+    finding_at: int = 0  # the last review at which much had been found
+    last_return: float = 0
+    plain: Tally = Tally()  # the episodes of this period
+    searched: Tally = Tally()
+    periods: list[tuple[int, Tally]] = []  # each one's last step and plain episodes
+
+    @classmethod
+    def from_step(cls, earliest: int) -> "Bouts":
+        return cls(earliest, due=PERIOD * earliest, rests_until=earliest)
+
+    def note(self, episode_return: float, searched: bool) -> None:
+        episode = Tally(1, episode_return, episode_return**2, int(episode_return == self.last_return))
+        self.last_return = episode_return
+        if searched:
+            self.searched = self.searched.plus(episode)
+        else:
+            self.plain = self.plain.plus(episode)
+
+    def review(self, steps: int, found: int) -> None:
+        self.periods = [x for x in self.periods if x[0] > steps / 4] + [(steps, self.plain)]
+        earlier, lately = self._quarters()
+        if is_finding := not self.searching or found > FINDING * self.found:
+            self.finding_at = steps
+        if not self.searching:
+            has_stalled = lately.is_telling and earlier.is_telling and not lately.beats(earlier)
+            self.searching = has_stalled and steps >= self.rests_until
+        elif self.plain.beats(self.searched) and (not is_finding or lately.beats(earlier, CLEARLY)):
+            self.searching, self.finished = False, self.finished + 1
+            self.rests_until = steps * (1 + REST * self.finished)
+        self.found, self.plain, self.searched = found, Tally(), Tally()
+        self.due = steps + PERIOD * max(steps, self.earliest)
+
+    def is_hopeful(self, steps: int) -> bool:
+        """Whether a bout has been finding in the run's second half, or the first is still to come."""
+        if self.searching:
+            return steps <= 2 * self.finding_at
+        return not self.finished and all(tally.is_telling for tally in self._quarters())
+
+    def _quarters(self) -> tuple[Tally, Tally]:
+        """The plain episodes of the second quarter and of the last, as of the latest review."""
+        earlier = lately = Tally()
+        for end, tally in self.periods:
+            if end <= self.periods[-1][0] / 2:
+                earlier = earlier.plus(tally)
+            elif end > self.periods[-1][0] * 3 / 4:
+                lately = lately.plus(tally)
+        return earlier, lately

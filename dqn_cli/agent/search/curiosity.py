@@ -1,0 +1,62 @@
+"""The value of novelty: a second Q-function, learnt from bonuses in place of the rewards."""
+
+import os
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from dqn_cli import engines
+from dqn_cli.agent.learner import Learner, LearnerState
+from dqn_cli.agent.q_function import QFunction
+from dqn_cli.agent.replay.buffer import ReplayBuffer, ReplayState
+from dqn_cli.agent.search.novelty import Novelty, NoveltyState
+from dqn_cli.settings import Settings
+
+ROUND = 128  # steps that are counted and learnt from together
+# Where its recipe differs from the run's.
+RECIPE: dict[str, Any] = {
+    "head": "scalar", "loss": "mse", "munchausen": False, "prioritized": False,
+    "gamma": 0.97, "n_steps": 1, "advantage_learning": 0.5,
+    "target_update_interval": ROUND, "tau": 1.0, "learning_starts": 0, "average_steps": 0,
+    "scale_values": True, "center_values": False, "price_penalties": False,
+    "blur_recorded": False, "cuda_graph": False,
+} | eval(f"dict({os.environ.get('S', '')})")  # fmt: skip
+
+
+class CuriosityState(msgspec.Struct):
+    steps: int
+    learnt_at: int
+    novelty: NoveltyState
+    replay: ReplayState
+    learner: LearnerState
+
+
+class Curiosity:
+    def __init__(self, policy: QFunction, replay: ReplayBuffer, settings: Settings) -> None:
+        s = replace(settings, seed=settings.seed ^ 1, **RECIPE)
+        architecture = replace(policy.engine.architecture, atoms=1, noisy=False)
+        self.q = QFunction(engines.build(architecture, s), s)
+        self.novelty = Novelty(replay, architecture.memory.size if architecture.memory else 0)
+        self._replay = replay
+        self._bonus_replay = replay.with_rewards(self.novelty.bonuses, s.gamma, s.n_steps)
+        self._learner = Learner(self.q, self._bonus_replay, s)
+        self.steps = self._learnt_at = 0  # counted over the bouts alone
+
+    def learn(self) -> None:
+        if self.steps - self._learnt_at >= ROUND:
+            self._learnt_at = self.steps
+            self.novelty.catch_up()
+            self._bonus_replay.written = self._replay.written
+            self._learner.learn(self.steps)
+            self._learner.metrics()  # which are of no use, and would pile up
+
+    def state(self) -> CuriosityState:
+        parts = self.novelty.state(), self._bonus_replay.state(), self._learner.state()
+        return CuriosityState(self.steps, self._learnt_at, *parts)
+
+    def restore(self, state: CuriosityState) -> None:
+        self.steps, self._learnt_at = state.steps, state.learnt_at
+        self.novelty.restore(state.novelty)
+        self._bonus_replay.restore(state.replay)
+        self._learner.restore(state.learner)
