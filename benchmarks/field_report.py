@@ -1,10 +1,10 @@
-"""Write the saved results of the home-made tasks into the README and docs/benchmarks.md."""
+"""Write the saved results of the field tasks into the README and docs/benchmarks.md."""
 
 import statistics
 
 from benchmarks import process
 from benchmarks.blocks import fill, table
-from benchmarks.field_tasks import TASKS, TUNED_ON
+from benchmarks.field_tasks import HOME_MADE, MEMORY, SEARCH, TASKS, TUNED_ON
 from benchmarks.results import Results, load
 
 # The file and the part that hold each side's results.
@@ -13,13 +13,17 @@ PLACES = {"yardsticks": ("ours", "yardsticks"), "ours": ("ours", "field"), "ppo"
 
 def write() -> None:
     results = load()
-    summaries = [summary(results, name) for name in TASKS]
+    summaries = [summary(results, name) for name in HOME_MADE]
     header = ["task", "what it brings", "random", "the owner's rule", "SB3 PPO", "dqn"]
     fill(process.ROOT / "README.md", "field", table(header, summaries))
     header = ["task", "dqn's seeds", "its last policy", "its steps", "PPO's seeds", "its steps"]
-    rows = [details(results, name) for name in TASKS]
+    rows = [details(results, name) for name in HOME_MADE]
     page = process.ROOT / "docs" / "benchmarks.md"
     fill(page, "field", f"{table(header, rows)}\n\n{constants(results)}")
+    for block, tasks, peer in ("memory", MEMORY, "RecurrentPPO"), ("search", SEARCH, "PPO"):
+        header = ["task", "what it brings", "seconds", "random", peer, "its steps"]
+        header += ["dqn", "its seeds", "its steps"]
+        fill(page, block, table(header, [timed(results, name) for name in tasks]))
 
 
 def summary(results: Results, name: str) -> list[str]:
@@ -38,6 +42,14 @@ def details(results: Results, name: str) -> list[str]:
         [_range(results, name, s), _typical(results, name, s, "steps")] for s in ("ours", "ppo")
     )
     return [name, ours[0], _typical(results, name, "ours", "last"), ours[1], *ppo]
+
+
+def timed(results: Results, name: str) -> list[str]:
+    """All about a task that has a time limit of its own."""
+    task = TASKS[name]
+    _, _, random, _, ppo, ours = summary(results, name)
+    _, seeds, _, steps, _, ppo_steps = details(results, name)
+    return [name, task.about, str(task.seconds), random, ppo, ppo_steps, ours, seeds, steps]
 
 
 def constants(results: Results) -> str:

@@ -47,7 +47,13 @@ class Cue(gym.Env):
     def step(self, action):
         self.time += 1
         reward = np.mean(action == self.cue) * (self.time == 6)
-        return self.signs[self.cue if self.time == 1 else 2], reward, self.time == 6, False, self.info()
+        return (
+            self.signs[self.cue if self.time == 1 else 2],
+            reward,
+            self.time == 6,
+            False,
+            self.info(),
+        )
 
     def info(self):
         allowed = np.arange(3) != (self.np_random.integers(3) if self.time < 5 else 2)

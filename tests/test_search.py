@@ -133,7 +133,7 @@ def test_a_bonus_is_that_of_a_pair_that_was_rarest_and_nothing_for_a_return(epis
     def pairs(place):
         return itertools.combinations(enumerate([*place, "no reward"]), 2)
 
-    novelty = Novelty(replay_of(episodes, 3), 0)
+    novelty = Novelty(replay_of(episodes, 3), 0, gamma=0.5)
     novelty.catch_up()
     counts = collections.Counter(pair for episode in episodes for x in episode for pair in pairs(x))
     slots = [(episode, time) for episode in episodes for time in range(len(episode))]
@@ -141,19 +141,26 @@ def test_a_bonus_is_that_of_a_pair_that_was_rarest_and_nothing_for_a_return(epis
         if time == 0 or episode[time] in episode[:time]:
             assert bonus == 0
         else:
-            assert round(float(bonus) ** -2) in {counts[pair] for pair in pairs(episode[time])}
+            once = float(bonus) / (2 if time == len(episode) - 1 else 1)  # a terminal one repeats
+            assert round(once ** (-1 / 0.3)) in {counts[pair] for pair in pairs(episode[time])}
 
 
 def test_a_new_place_outshines_noise():
     rng = np.random.default_rng(0)
     at_home = np.hstack([np.zeros((3000, 1)), rng.random((3000, 6))])
     replay = replay_of([at_home], 7)
-    (novelty := Novelty(replay, 0)).catch_up()
+    (novelty := Novelty(replay, 0, gamma=0.5)).catch_up()
     away = [1, *rng.random(6)]
     replay.add({"numbers": at_home[0]}, 0, 0.0, {"numbers": away}, False, False)
     novelty.catch_up()
     assert novelty.bonuses[replay.written - 1] == 1
-    assert novelty.bonuses[2000:3000].mean() < 0.25
+    assert novelty.bonuses[2000:3000].mean() < 0.45
+
+
+def test_it_knows_which_actions_a_state_has_not_tried():
+    (novelty := Novelty(replay_of([[(0,), (1,), (2,)]], 1), 0, gamma=0.5)).catch_up()
+    untried = novelty.untried({"numbers": np.float32([[0], [1], [2]])}, outputs=2)
+    assert untried.tolist() == [[False, True], [False, True], [True, True]]
 
 
 def test_even_steps_keep_their_own_bins_and_others_get_eight():
@@ -202,4 +209,4 @@ def test_bouts_follow_progress_and_finds():
     # In vain, each bout lasts one period, and the rests between them grow.
     starts = reviews(lambda steps: 1, 0, lambda steps: 0, 10**5)
     ratios = np.divide(starts[1:], starts[:-1])
-    assert starts[0] == 800 and ratios[0] > 1.4 and ratios[-1] > 2.5
+    assert starts[0] == 800 and 1.6 < ratios[0] < ratios[1] < ratios[2]

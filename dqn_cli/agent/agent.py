@@ -135,7 +135,7 @@ class Agent:
     def _choose(self) -> None:
         if self.search and self.search.bouts.searching:
             self.explorer.stop_waiting(self.steps)
-            greedy, wanted = self.search.steer(self.actor.inputs)
+            greedy, wanted = self.search.steer(self.actor)
         else:
             greedy = wanted = self.actor.greedy()
         self.actions = self.explorer.act(wanted, legal_actions(self.actor.inputs), self.steps)

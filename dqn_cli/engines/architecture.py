@@ -250,12 +250,15 @@ def _items(spaces: Spaces, frames: int) -> Items | None:
 
 
 def _ready_scaled(spaces: Spaces) -> tuple[range, ...]:
-    """Boards whose cells move among the inputs, so that no one cell may have a scale of its own."""
+    """Boards whose cells move among the inputs, so that no one cell may have a scale of its own.
+
+    A sparse board keeps its zeros too, since the matrix product skips them.
+    """
     layout, patches = spaces.observations, bool(spaces.items and spaces.items.patches)
     return tuple(
         layout.columns[leaf]
         for leaf in layout.leaves
-        if leaf.board and (patches or leaf.has_player)
+        if leaf.board and (patches or leaf.has_player or leaf.board.is_sparse)
     )
 
 

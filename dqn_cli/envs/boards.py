@@ -49,6 +49,7 @@ class Board(msgspec.Struct, frozen=True, dict=True):
     dtype: Literal["bool", "int8", "float32"]  # of the features
     player: int | None = None  # the plane whose one cell the actions move
     symmetries: tuple[Symmetry, ...] = ()
+    is_sparse: bool = False  # whether nearly all of its cells are empty
 
     @cached_property
     def kind_count(self) -> int:

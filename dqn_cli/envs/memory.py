@@ -5,7 +5,6 @@ stale. Whatever takes `xp` is array code, for NumPy or torch.
 """
 
 import math
-import os
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ FEWEST_TRACES, MOST_TRACES, MOST_TRACES_OF_ACTIONS = 5, 80, 16
 LATEST, FIRST, SUM, AVERAGE, CHANGE, *WAVES, SLOW_AVERAGE = range(11)
 FILTERS = SLOW_AVERAGE + 1
 FADE, SLOW_FADE = 0.85, 0.99
-OLDER_SPREAD = float(os.environ.get("G", 0.7))  # of all the older values together, as the network first sees them
+OLDER_SPREAD = 0.7  # of all the older values together, as the network first sees them
 
 
 def filters() -> tuple[np.ndarray, np.ndarray]:
@@ -116,7 +115,9 @@ class Memory:
                 parts.append(one_hot(xp, observations[name], self._values))
             else:
                 values = xp.asarray(observations[name], dtype=xp.float32)
-                parts.append(folded(xp, values, MOST_FEATURES) if name == "numbers" else coarse(values))
+                parts.append(
+                    folded(xp, values, MOST_FEATURES) if name == "numbers" else coarse(values)
+                )
         return parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=1)
 
 

@@ -19,6 +19,7 @@ SHORTEST_SIDE, LONGEST_SIDE, NARROWEST = 3, 48, 3  # the last is one side over t
 MOST_KINDS = 16  # in one channel
 MOST_STONES = 4  # the empty cell among them
 LARGEST_BOARD = 10_000  # cells in all planes
+SPARSE = 0.02  # the share of the cells in all planes that hold something
 ALONE = 0.9  # the share of the steps at which the player is on the board, once
 MOVING = 0.15  # the share of its steps at which an action that moves the player does
 
@@ -115,7 +116,9 @@ def _as_board(leaf: Leaf, sample: Sample, declared: Declared, insist: bool) -> L
         board = _read_channels(cells, declared, leaf.dtype == "bool")
         has_kinds = any(1 < len(np.unique(each)) <= MOST_KINDS for each in cells.swapaxes(0, 1))
         if insist or (has_kinds and board.plane_count * cells[0, 0].size <= LARGEST_BOARD):
-            board = _with_actions(board, board.planes(np, cells), sample)
+            planes = board.planes(np, cells)
+            board = replace(board, is_sparse=not board.amounts and bool(planes.mean() < SPARSE))
+            board = _with_actions(board, planes, sample)
             if board.player is None and board.chosen_by(sample.action_count) != "cells":
                 counted = _read_channels(cells, declared, leaf.dtype == "bool", may_count=True)
                 board = counted if counted.amounts else board

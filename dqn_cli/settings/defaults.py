@@ -87,6 +87,7 @@ MEMORY: dict[str, Any] = {
     "train_freq": 16,
     "n_steps": 2,
     "advantage_learning": 0.8,
+    "buffer_size": 500_000,
     "exploration_top_eps": 0.2,
     "exploration_hold": 1,
     "average_steps": 400_000,

@@ -99,7 +99,9 @@ def open_task(env: EnvLike, chosen: dict[str, Any], like: Spaces | None = None) 
 
 def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Settings:
     """Lay the user's choices over the defaults for this task, and settle what was left to us."""
-    values = _defaults(task, bool(chosen.get("eval_env_args")), chosen.get("memory", False)) | chosen
+    values = (
+        _defaults(task, bool(chosen.get("eval_env_args")), chosen.get("memory", False)) | chosen
+    )
     task.warn_of_normaliser() if resuming else task.refuse_normaliser()
     needs_copies = values.get("n_envs") != 1 or values.get("eval_every") != 0
     if values.get("one_instance") or (needs_copies and not task.opens_twice()):
@@ -127,7 +129,12 @@ def _defaults(task: Task, held_out: bool, memory: bool) -> dict[str, Any]:
     if sys.platform == "darwin":  # on any device, since a resumed run may move to MPS
         slots = min(slots, slots_on_mps(fields))
     return defaults.for_task(
-        kind, task.spaces.actions.in_parts, held_out, memory, int(layout.categories.sizes.sum()), slots
+        kind,
+        task.spaces.actions.in_parts,
+        held_out,
+        memory,
+        int(layout.categories.sizes.sum()),
+        slots,
     )
 
 

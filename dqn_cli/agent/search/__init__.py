@@ -10,6 +10,7 @@ from collections.abc import Iterable
 import msgspec
 import numpy as np
 
+from dqn_cli.agent.actor import Actor
 from dqn_cli.agent.choosing import make_chooser
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay import ReplayBuffer
@@ -17,12 +18,12 @@ from dqn_cli.agent.search.bouts import Bouts
 from dqn_cli.agent.search.curiosity import Curiosity, CuriosityState
 from dqn_cli.engines.base import Device
 from dqn_cli.envs.actions import Choice
-from dqn_cli.envs.observations import Observations, legal_actions
+from dqn_cli.envs.observations import legal_actions
 from dqn_cli.settings import Settings
 
 WARM_UPS = 5  # a run gets so many times the steps of its first exploration before it may search
-PLAIN_SHARE = 0.25  # of a bout's episodes, which show whether the policy gains
-LIGHTEST, HEAVIEST = 0.1, 100  # novelty's weight beside the policy's values
+PLAIN_SHARE = 0.15  # of a bout's episodes, which show whether the policy gains
+LIGHTEST, HEAVIEST = 0.05, 300  # novelty's weight beside the policy's values
 LONGEST_EPISODE = 1000  # steps, after which an episode counts as a new one here
 
 
@@ -81,12 +82,12 @@ class Search:
                 weight = float(LIGHTEST * (HEAVIEST / LIGHTEST) ** height)
                 running.weights[copy] = weight if chance > PLAIN_SHARE else 0.0
 
-    def steer(self, inputs: Observations) -> tuple[list[Choice], list[Choice]]:
+    def steer(self, actor: Actor) -> tuple[list[Choice], list[Choice]]:
         """In a bout: each copy's greedy action, and the one that it takes instead."""
         assert self._curiosity
-        values, legal = self._q.values("online", inputs, noise=True), legal_actions(inputs)
-        novelty = self._curiosity.q.values("online", inputs)
-        mixed = values + np.array(self._running.weights)[:, None] * novelty
+        values = self._q.values("online", actor.inputs, noise=True)
+        mixed = values + self._curiosity.values(actor, np.array(self._running.weights)[:, None])
+        legal = legal_actions(actor.inputs)
         return self._chooser.best(values, legal).tolist(), self._chooser.best(mixed, legal).tolist()
 
     def learn(self) -> None:

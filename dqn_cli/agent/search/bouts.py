@@ -7,10 +7,11 @@ from typing import NamedTuple
 import msgspec
 
 PERIOD = 1 / 8  # the share of the steps so far that pass until the next review
-REST = 1 / 4  # the share that pass after the first bout. Later rests are longer.
+REST = 1 / 2  # the share that pass after the first bout. Later rests are longer.
 ENOUGH, ENOUGH_IF_ALIKE = 150, 8  # episodes in a quarter of the run, to tell that it has stalled
 CLEARLY = 3  # standard errors
-FINDING = 1.01  # the growth in what has been found, over a period, that keeps a bout going
+FINDING = 1.005  # by this factor what has been found must grow,
+DRY_SPELL = 1.5  # while the run grows by this one, for a bout to go on
 ROUNDING = 1e-6
 
 
@@ -35,7 +36,9 @@ class Tally(NamedTuple):
         if not (self.episodes and other.episodes):
             return False
         ours, theirs = (x.total / x.episodes for x in (self, other))
-        variances = (abs(x.squares - x.total**2 / x.episodes) / x.episodes**2 for x in (self, other))
+        variances = (
+            abs(x.squares - x.total**2 / x.episodes) / x.episodes**2 for x in (self, other)
+        )
         return ours - theirs > errors * math.sqrt(sum(variances)) + ROUNDING * abs(ours)
 
 
@@ -51,8 +54,8 @@ class Bouts(msgspec.Struct):
     rests_until: float
     searching: bool = False
     finished: int = 0
-    found: int = 0
-    finding_at: int = 0  # the last review at which much had been found
+    finding_at: int = 0  # the last review at which the finds had grown
+    found: int = 0  # by then
     last_return: float = 0
     plain: Tally = Tally()  # the episodes of this period
     searched: Tally = Tally()
@@ -63,7 +66,9 @@ class Bouts(msgspec.Struct):
         return cls(earliest, due=PERIOD * earliest, rests_until=earliest)
 
     def note(self, episode_return: float, searched: bool) -> None:
-        episode = Tally(1, episode_return, episode_return**2, int(episode_return == self.last_return))
+        episode = Tally(
+            1, episode_return, episode_return**2, int(episode_return == self.last_return)
+        )
         self.last_return = episode_return
         if searched:
             self.searched = self.searched.plus(episode)
@@ -73,21 +78,22 @@ class Bouts(msgspec.Struct):
     def review(self, steps: int, found: int) -> None:
         self.periods = [x for x in self.periods if x[0] > steps / 4] + [(steps, self.plain)]
         earlier, lately = self._quarters()
-        if is_finding := not self.searching or found > FINDING * self.found:
-            self.finding_at = steps
+        if not self.found <= found <= FINDING * self.found:  # they shrink if noise is left out
+            self.finding_at, self.found = steps, found
+        is_finding = steps < DRY_SPELL * self.finding_at
         if not self.searching:
             has_stalled = lately.is_telling and earlier.is_telling and not lately.beats(earlier)
             self.searching = has_stalled and steps >= self.rests_until
         elif self.plain.beats(self.searched) and (not is_finding or lately.beats(earlier, CLEARLY)):
             self.searching, self.finished = False, self.finished + 1
             self.rests_until = steps * (1 + REST * self.finished)
-        self.found, self.plain, self.searched = found, Tally(), Tally()
+        self.plain = self.searched = Tally()
         self.due = steps + PERIOD * max(steps, self.earliest)
 
     def is_hopeful(self, steps: int) -> bool:
         """Whether a bout has been finding in the run's second half, or the first is still to come."""
         if self.searching:
-            return steps <= 2 * self.finding_at
+            return not self.found or steps <= 2 * self.finding_at
         return not self.finished and all(tally.is_telling for tally in self._quarters())
 
     def _quarters(self) -> tuple[Tally, Tally]:

@@ -1,12 +1,13 @@
 """The value of novelty: a second Q-function, learnt from bonuses in place of the rewards."""
 
-import os
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from dqn_cli import engines
+from dqn_cli.agent.actor import Actor
 from dqn_cli.agent.learner import Learner, LearnerState
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay.buffer import ReplayBuffer, ReplayState
@@ -14,6 +15,8 @@ from dqn_cli.agent.search.novelty import Novelty, NoveltyState
 from dqn_cli.settings import Settings
 
 ROUND = 128  # steps that are counted and learnt from together
+UNTRIED = 10  # the hope in an untried action, where a new state has a bonus of 1
+BOLD = 30  # the weight from which an episode has that hope
 # Where its recipe differs from the run's.
 RECIPE: dict[str, Any] = {
     "head": "scalar", "loss": "mse", "munchausen": False, "prioritized": False,
@@ -21,7 +24,7 @@ RECIPE: dict[str, Any] = {
     "target_update_interval": ROUND, "tau": 1.0, "learning_starts": 0, "average_steps": 0,
     "scale_values": True, "center_values": False, "price_penalties": False,
     "blur_recorded": False, "cuda_graph": False,
-} | eval(f"dict({os.environ.get('S', '')})")  # fmt: skip
+}  # fmt: skip
 
 
 class CuriosityState(msgspec.Struct):
@@ -36,12 +39,22 @@ class Curiosity:
     def __init__(self, policy: QFunction, replay: ReplayBuffer, settings: Settings) -> None:
         s = replace(settings, seed=settings.seed ^ 1, **RECIPE)
         architecture = replace(policy.engine.architecture, atoms=1, noisy=False)
-        self.q = QFunction(engines.build(architecture, s), s)
-        self.novelty = Novelty(replay, architecture.memory.size if architecture.memory else 0)
+        self._q = QFunction(engines.build(architecture, s), s)
+        memory_size = architecture.memory.size if architecture.memory else 0
+        self.novelty = Novelty(replay, memory_size, s.gamma)
         self._replay = replay
         self._bonus_replay = replay.with_rewards(self.novelty.bonuses, s.gamma, s.n_steps)
-        self._learner = Learner(self.q, self._bonus_replay, s)
+        self._learner = Learner(self._q, self._bonus_replay, s)
         self.steps = self._learnt_at = 0  # counted over the bouts alone
+
+    def values(self, actor: Actor, weights: np.ndarray) -> np.ndarray:
+        """[rows, outputs] for what the actor sees, times each row's weight.
+
+        No network knows what an untried action does, so the boldest rows try it.
+        """
+        values = self._q.values("online", actor.inputs)
+        untried = self.novelty.untried(actor.newest_frames(), values.shape[1]) & (weights > BOLD)
+        return weights * (values + untried * (UNTRIED / self._q.head.unit))
 
     def learn(self) -> None:
         if self.steps - self._learnt_at >= ROUND:

@@ -2,8 +2,8 @@
 
 With a little noise, no whole observation ever comes twice. So what is counted is the values of two
 features at a time (as in the width of Lipovetzky and Geffner 2012), which are soon all seen. An
-observation's bonus is 1/√count of its rarest pair, or 0 if the episode has only just been there.
-Features that turn out to be pure noise are left out.
+observation's bonus falls with the count of its rarest pair, and is 0 if the episode has only just
+been there. Features that turn out to be pure noise are left out.
 """
 
 import msgspec
@@ -11,6 +11,7 @@ import numpy as np
 
 from dqn_cli.agent.replay import ReplayBuffer
 from dqn_cli.agent.search.noise import find_noise
+from dqn_cli.envs.observations import Observations
 from dqn_cli.envs.shrinking import coarse, folded
 
 TABLE_BITS = 20  # pairs are hashed into a table of counts with this many bits in its places
@@ -19,6 +20,7 @@ MOST_NUMBERS = 2048
 BINS = 8  # across the range that a feature had when search began
 MOST_LEVELS = 128  # a feature that moves in so few even steps has a bin for each
 FARTHEST_BIN = 256  # so that a number that grows for ever stops being news
+DECAY = 0.3  # below the usual 1/2, so that moving on still pays where all has been seen before
 LOOK_BACK = 100  # steps of the episode
 MOST_AT_ONCE, CHUNK, SAMPLE = 50_000, 256, 4096  # slots
 REPRICINGS = 200  # of the whole replay, in the time that it takes to fill
@@ -30,18 +32,21 @@ class NoveltyState(msgspec.Struct):
     found: int
     bins: np.ndarray
     counts: np.ndarray
+    tried: np.ndarray
     rarest: np.ndarray
     cells: np.ndarray
     bonuses: np.ndarray
 
 
 class Novelty:
-    def __init__(self, replay: ReplayBuffer, memory_size: int) -> None:
+    def __init__(self, replay: ReplayBuffer, memory_size: int, gamma: float) -> None:
         """The last `memory_size` numbers are left out: with its past, every step is new."""
         self._replay, self._numbers = replay, slice(-memory_size or None)
+        self._horizon = np.float32(1 / (1 - gamma))
         self._counted = self._repriced = 0  # like the replay's `written`
         self.found = 0  # the states that had a pair of values never seen before
         self._counts = np.zeros(2**TABLE_BITS, np.int32)
+        self._tried = np.zeros(2**TABLE_BITS, bool)  # by a hash of a state and an output
         self._rarest = np.zeros(replay.capacity, np.int32)  # each slot's place among the counts
         self._cells = np.zeros(replay.capacity, np.uint32)  # a hash of all its features
         self.bonuses = np.zeros(replay.capacity, np.float32)
@@ -50,7 +55,7 @@ class Novelty:
         self._bins = bins_for(self._features(drawn))
         if "indices" in replay.observations:  # they come first, and each value has its own bin
             self._bins[:, : replay.observations["indices"].shape[1]] = [[0], [1], [np.inf]]
-        width = self._bins.shape[1]
+        width = self._bins.shape[1] + 1  # the reward's sign counts too, so a rare one is sought
         distances = 1 + np.arange(max(1, min(width // 2, PAIRS // width)))
         self._partners = (np.arange(width) + distances[:, None]) % width
         rng = np.random.default_rng(0)
@@ -69,6 +74,11 @@ class Novelty:
             self._repriced = replay.written
             self._price(slice(len(replay)), self.bonuses[: len(replay)] > 0)
 
+    def untried(self, observations: Observations, outputs: int) -> np.ndarray:
+        """[rows, outputs]: whether each has never been chosen in that row's state."""
+        cells = self._hashed(self._binned(self._flattened(observations)))
+        return ~self._tried[self._tries(cells, np.arange(outputs))]
+
     def leave_out_noise(self) -> None:
         """Look at the latest steps, where noise shows if it draws search. If so, count afresh."""
         replay = self._replay
@@ -82,23 +92,29 @@ class Novelty:
             farthest[noisy] = self._counts[:] = self._counted = self.found = 0
 
     def state(self) -> NoveltyState:
-        arrays = self._bins, self._counts, self._rarest, self._cells, self.bonuses
+        arrays = self._bins, self._counts, self._tried, self._rarest, self._cells, self.bonuses
         return NoveltyState(self._counted, self._repriced, self.found, *arrays)
 
     def restore(self, state: NoveltyState) -> None:
         self._counted, self._repriced, self.found = state.counted, state.repriced, state.found
         self._bins[:], self._counts[:], self._rarest[:] = state.bins, state.counts, state.rarest
-        self._cells[:], self.bonuses[:] = state.cells, state.bonuses
+        self._tried[:], self._cells[:], self.bonuses[:] = state.tried, state.cells, state.bonuses
 
     def _count(self, slots: np.ndarray) -> None:
-        (middle, width, farthest), (own, other, start) = self._bins, self._salts
-        binned = np.rint((self._features(slots) - middle) / width).clip(-farthest, farthest)
-        values = binned.astype(np.int32).view(np.uint32)
+        columns, (own, other, start) = self._replay.columns, self._salts
+        values = self._binned(self._features(slots))
+        self._cells[slots] = cells = self._hashed(values)
+        before = self._cells[(slots - columns["back"][slots]) % len(self._cells)]
+        taken = self._tries(before, columns["action"][slots].reshape(len(slots), -1))
+        self._tried[taken[columns["back"][slots] > 0]] = True
+
+        values = np.column_stack(
+            [values, np.sign(columns["reward"][slots]).astype("i4").view("u4")]
+        )
         hashes = values[:, None] * own + values[:, self._partners] * other + start
         places = (hashes >> (32 - TABLE_BITS)).reshape(len(slots), -1).astype(np.intp)
         counts = self._counts[places]
         self._rarest[slots] = places[np.arange(len(slots)), counts.argmin(axis=1)]
-        self._cells[slots] = cells = (values * own[0]).sum(axis=1, dtype=np.uint32)
         self.found += len(np.unique(cells[counts.min(axis=1) == 0]))
         np.add.at(self._counts, places, np.int32(1))
         self._price(slots, self._is_first_visit(slots))
@@ -113,20 +129,36 @@ class Novelty:
 
     def _price(self, slots: np.ndarray | slice, earns: np.ndarray) -> None:
         counts = self._counts[self._rarest[slots]].astype(np.float32)
-        self.bonuses[slots] = earns / np.sqrt(np.maximum(counts, 1))
+        # A terminal step earns as if it were repeated for ever, or search would shun every goal.
+        repeats = np.where(self._replay.columns["terminated"][slots], self._horizon, np.float32(1))
+        self.bonuses[slots] = earns * repeats * np.maximum(counts, 1) ** -DECAY
+
+    def _tries(self, cells: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        return ((cells[:, None] >> (32 - TABLE_BITS)) + outputs) % len(self._tried)
+
+    def _hashed(self, values: np.ndarray) -> np.ndarray:
+        return (values * self._salts[0, 0, :-1]).sum(axis=1, dtype=np.uint32)
+
+    def _binned(self, features: np.ndarray) -> np.ndarray:
+        start, width, farthest = self._bins
+        return np.rint((features - start) / width).clip(-farthest, farthest).astype("i4").view("u4")
 
     def _features(self, slots: np.ndarray) -> np.ndarray:
-        """The sign of the reward is one too, so that a rare reward is sought again."""
-        if len(slots) > CHUNK:  # large observations must not all be copied at once
-            chunks = np.array_split(slots, -(-len(slots) // CHUNK))
-            return np.vstack([self._features(chunk) for chunk in chunks])
-        replay, device, parts = self._replay, self._replay.device, []
-        for name in sorted(replay.observations.keys() - {"mask"}, key=lambda x: (x != "indices", x)):
-            rows = device.get(device.take(replay.observations[name], device.put(slots))).astype("f4")
+        fields, device, chunks = self._replay.observations, self._replay.device, []
+        for start in range(0, len(slots), CHUNK):  # large observations are not copied all at once
+            rows = device.put(slots[start : start + CHUNK])
+            seen = {name: device.get(device.take(x, rows)) for name, x in fields.items()}
+            chunks.append(self._flattened(seen))
+        return np.vstack(chunks)
+
+    def _flattened(self, observations: Observations) -> np.ndarray:
+        parts = []
+        for name in sorted(observations.keys() - {"mask"}, key=lambda x: (x != "indices", x)):
+            rows = observations[name].astype(np.float32)
             if name == "numbers":
                 rows = folded(np, rows[:, self._numbers], MOST_NUMBERS)
             parts.append(coarse(rows) if rows.ndim > 2 else rows)
-        return np.hstack([*parts, np.sign(replay.columns["reward"][slots, None])])
+        return np.hstack(parts)
 
 
 def bins_for(sample: np.ndarray) -> np.ndarray:
