@@ -227,15 +227,15 @@ def _check(
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    (found,) = session.run([OUTPUT], {n: x.numpy() for n, x in zip(names, examples, strict=True)})
-    wanted = module(*examples)[0].detach().numpy()
-    difference = float(abs(found - wanted).max())
-    if not difference <= TOLERANCE * abs(wanted).max():
+    found = session.run(None, {n: x.numpy() for n, x in zip(names, examples, strict=True)})
+    wanted = [x.detach().numpy() for x in module(*examples)]
+    differences = [float(abs(a - b).max()) for a, b in zip(found, wanted, strict=True)]
+    if not all(d <= TOLERANCE * abs(x).max() for d, x in zip(differences, wanted, strict=True)):
         raise RunError(
-            f"ONNX Runtime's Q-values differ from the network's by {difference:.3g}, so nothing "
-            "was written. A module of your own must not be random in evaluation mode."
+            f"ONNX Runtime's outputs differ from the network's by {max(differences):.3g}, so "
+            "nothing was written. A module of your own must not be random in evaluation mode."
         )
-    return difference
+    return differences[0]
 
 
 @contextlib.contextmanager

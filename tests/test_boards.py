@@ -162,7 +162,7 @@ def test_a_board_with_no_player_is_learnt_and_the_policy_is_exported(game):
 def test_mirroring_does_not_hide_that_a_task_is_lopsided():
     env = Coins(lopsided=True)
     policy = dqn_cli.load(
-        train(lambda: Coins(lopsided=True), steps=20_000, hidden=(64, 64)).checkpoint
+        train(lambda: Coins(lopsided=True), steps=20_000, hidden=(64, 64), search=False).checkpoint
     )
     left, right = (
         policy.q_values(env.show((2, 2), (2, 1))),

@@ -14,7 +14,11 @@ from hypothesis import strategies as st
 from toy_envs import BRIEF, train
 
 import dqn_cli
+from dqn_cli.agent.blurring import blur_for
 from dqn_cli.envs import memory
+from dqn_cli.envs.actions import ActionLayout
+from dqn_cli.envs.group import Spaces
+from dqn_cli.envs.observations import ObservationLayout
 from dqn_cli.envs.seeds import Purpose, episode_seed
 from dqn_cli.envs.shrinking import coarse, folded
 from dqn_cli.exact import solve
@@ -26,6 +30,8 @@ SIGNS = {
     "many numbers": spaces.Box(0, 1, (700,)),
     "picture": spaces.Box(0, 255, (36, 36), np.uint8),
     "mixed": spaces.Dict(memory=spaces.MultiBinary(3), room=spaces.MultiDiscrete([5, 5])),
+    "constant": spaces.Box(np.float32([0, 0.3]), np.float32([1, 0.3])),
+    "huge": spaces.Box(0, 3e38, (2,)),
     "list": spaces.Box(0, 1, (6, 2)),
 }
 
@@ -92,7 +98,9 @@ def test_traces_are_what_they_are_called_and_have_the_same_bits_in_any_batch(wid
 
 def test_large_observations_shrink_by_blocks_and_folds():
     picture = np.arange(33 * 32.0).reshape(1, 33, 32, 1) % 7
-    blocks = [[picture[0, i : i + 3, j : j + 3].mean() for j in range(0, 30, 3)] for i in range(0, 33, 3)]  # fmt: skip
+    blocks = [
+        [picture[0, i : i + 3, j : j + 3].mean() for j in range(0, 30, 3)] for i in range(0, 33, 3)
+    ]
     np.testing.assert_allclose(coarse(picture)[0], np.ravel(blocks))
     assert folded(np, np.float32([[1, 2, 3, 4, 5]]), 2).tolist() == [[9, 6]]
 
@@ -100,7 +108,7 @@ def test_large_observations_shrink_by_blocks_and_folds():
 @pytest.mark.parametrize(
     ("arguments", "chosen"),
     [
-        *(({"signs": name}, {}) for name in SIGNS),
+        *(({"signs": name}, {}) for name in SIGNS if name != "huge"),
         ({"masked": True}, {"head": "quantile", "atoms": 5}),
         ({}, {"head": "categorical", "atoms": 11, "engine": "torch"}),
         ({}, {"frame_stack": 2, "prioritized": True}),
@@ -142,6 +150,8 @@ def test_act_remembers_until_reset_and_plays_as_evaluation_does():
         ({"signs": "mixed", "parts": 2}, {"read_actions": "parts", "frame_stack": 2}),
         ({"signs": "picture", "parts": 8}, {}),
         ({"signs": "many numbers"}, {}),
+        ({"signs": "constant"}, {}),
+        ({"signs": "huge"}, {}),
     ],
     ids=str,
 )
@@ -152,7 +162,10 @@ def test_the_onnx_file_carries_the_state_as_a_policy_does(arguments, chosen):
     *seen, state_port, action_port = model.inputs.items()
     state = np.ones((1, *state_port[1].shape[1:]), np.float32)
     for episode in range(2):
-        (observation, info), action = env.reset(seed=episode), np.full((1, *action_port[1].shape[1:]), -1)  # fmt: skip
+        (observation, info), action = (
+            env.reset(seed=episode),
+            np.full((1, *action_port[1].shape[1:]), -1),
+        )
         policy.reset()
         stack = [observation] * policy.settings.frame_stack
         for _ in range(5):
@@ -191,5 +204,23 @@ def test_a_warm_start_takes_it_over_and_exact_values_refuse_it():
     assert dqn_cli.load(train("FrozenLake-v1", init_from=first, **BRIEF).checkpoint).settings.memory
     with pytest.raises(dqn_cli.InputError, match="Give --memory"):
         train("FrozenLake-v1", init_from=first, memory=False)
+    with pytest.raises(dqn_cli.InputError, match="needs the same actions"):
+        train(
+            lambda: gym.wrappers.TransformAction(
+                gym.make("FrozenLake-v1"), int, spaces.Discrete(2)
+            ),
+            init_from=first,
+        )
     with pytest.raises(dqn_cli.InputError, match="no one action per state"):
         solve(checkpoint=first)
+
+
+def test_the_traces_of_recorded_numbers_are_blurred_with_them():
+    kept = memory.Memory(
+        Spaces(ObservationLayout.of(SIGNS["numbers"]), ActionLayout.of(Cue().action_space))
+    )
+    rng = np.random.default_rng(0)
+    sample = rng.random((2000, 2 + kept.size))
+    sample[:, 0] = rng.choice(rng.random(500), len(sample))
+    blurred = blur_for(sample, kept).spread > 0
+    assert np.flatnonzero(blurred).tolist() == list(range(0, 2 + 2 * memory.MOST_TRACES, 2))

@@ -107,7 +107,7 @@ def test_the_display_and_the_logs_show_it(capsys):
 
 
 def test_a_plateau_waits_for_the_search_and_one_in_vain_ends():
-    found = train(Lock, **SEARCHING | {"steps": None, "eval_every": 500, "patience": 1000})
+    found = train(Lock, **SEARCHING | {"steps": None, "eval_every": 500, "patience": 5000})
     assert (found.stopped_by, found.best_return) == ("plateau", 1)
 
     def pays_nothing():
@@ -210,3 +210,11 @@ def test_bouts_follow_progress_and_finds():
     starts = reviews(lambda steps: 1, 0, lambda steps: 0, 10**5)
     ratios = np.divide(starts[1:], starts[:-1])
     assert starts[0] == 800 and 1.6 < ratios[0] < ratios[1] < ratios[2]
+
+
+def test_a_plateau_waits_only_so_long_for_a_first_bout_or_for_endless_finds():
+    bouts = Bouts.from_step(800)
+    bouts.periods = [(500, Tally(200, 0, 0)), (1000, Tally(200, 200, 200))]
+    assert [bouts.is_hopeful(steps, stalled_at=1000) for steps in (1999, 2000)] == [True, False]
+    bouts.searching, bouts.found, bouts.finding_at = True, 50, 5900
+    assert [bouts.is_hopeful(steps, stalled_at=1000) for steps in (5999, 6000)] == [True, False]

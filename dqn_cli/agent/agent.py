@@ -27,7 +27,7 @@ class AgentState(msgspec.Struct):
     replay: ReplayState
     learner: LearnerState
     explorer: ExplorerState
-    search: SearchState | None = None
+    search: SearchState | None
 
 
 class Agent:
@@ -120,7 +120,7 @@ class Agent:
             replay=self.replay.state(),
             learner=self.learner.state(),
             explorer=self.explorer.state(),
-            search=self.search and self.search.state(),
+            search=self.search.state() if self.search else None,
         )
 
     def restore(self, state: AgentState) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from dqn_cli.agent.replay import Batch, Draw
 from dqn_cli.engines.base import Device
+from dqn_cli.envs.memory import Memory
 
 FEWEST_VALUES = 64  # of a column that is a measurement, and not a state of the agent
 REPEATED = 0.1  # the share of a sample's different values that must come again
@@ -49,18 +50,21 @@ class Blurring:
         batch.observations["numbers"] += self._device.take(self._noise, rows)
 
 
-def blur_for(sample: np.ndarray) -> Blur | None:
-    """None, unless some of the columns are recorded."""
-    recorded = (sample != sample.round()).any(axis=0)
-    recorded[recorded] = [_comes_again(column) for column in sample.T[recorded]]
-    if not (recorded.any() and _comes_again(sample[:, recorded])):
+def blur_for(sample: np.ndarray, memory: Memory | None = None) -> Blur | None:
+    """None, unless some of the columns are recorded. Their traces are blurred with them."""
+    own = sample[:, : -memory.size] if memory else sample
+    recorded = (own != own.round()).any(axis=0)
+    recorded[recorded] = [_comes_again(column) for column in own.T[recorded]]
+    if not (recorded.any() and _comes_again(own[:, recorded])):
         return None
-    rows = np.unique(sample[:, recorded], axis=0).astype(float)
+    rows = np.unique(own[:, recorded], axis=0).astype(float)
     rows = (rows - rows.mean(axis=0)) / rows.std(axis=0)
     probes, squares = np.linspace(0, len(rows) - 1, PROBES, dtype=int), (rows**2).sum(axis=1)
     distances = squares[probes, None] + squares - 2 * rows[probes] @ rows.T
     nearest = abs(np.median(np.partition(distances, 1, axis=1)[:, 1]))  # the first is itself
     noise = recorded * NEIGHBOURS * np.sqrt(nearest / rows.shape[1])  # in standard deviations
+    if memory:
+        noise = np.append(noise, memory.for_each_trace(noise))
     kept = 1 / np.sqrt(1 + noise**2)
     mean, std = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
     return Blur(*np.array([kept, (1 - kept) * mean, kept * noise * std], np.float32))

@@ -6,6 +6,7 @@ from dqn_cli.engines.architecture import Architecture, Weights, through_knees
 
 WIDE = 300  # the ratio between a number's large and small sizes from which it gets a logarithm
 WIDEST = 1e8  # a number that fades away would otherwise spend its whole range on nearly 0
+ROUNDING = 1e-5
 LARGE, SMALL = 0.98, 0.15  # the quantiles that stand for those
 
 
@@ -22,7 +23,11 @@ def fit_inputs(architecture: Architecture, sample: np.ndarray, knees: np.ndarray
         fitted["knee"], sample = found, through_knees(np, sample, found) if found.any() else sample
     fitted |= {"shift": each(sample, shift_of, 0), "scale": each(sample, scale_of, 1)}
     if memory := architecture.memory:
-        fitted["scale"][-memory.size :] *= memory.gains
+        shift, scale = (fitted[name][-memory.size :] for name in ("shift", "scale"))
+        # The traces of a constant differ by their rounding alone, which must not be blown up.
+        constant = abs(shift) * scale > 1 / ROUNDING
+        scale[constant] = 1 / abs(shift[constant])
+        scale *= memory.gains
     return {name: np.tile(values, architecture.frame_stack) for name, values in fitted.items()}
 
 

@@ -50,7 +50,9 @@ class Scaling:
         if self.fits_inputs and "numbers" in self._replay.observations:
             self._fit_inputs()
         if self.blurring:
-            self.blurring.restore(blur_for(self._numbers(replace=False)))
+            self.blurring.restore(
+                blur_for(self._numbers(replace=False), self._engine.architecture.memory)
+            )
         self._due, engine = steps * GROWTH, self._engine
         if self._prices_penalties:
             self._penalties.fit()

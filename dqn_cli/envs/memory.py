@@ -16,6 +16,7 @@ from dqn_cli.envs.shrinking import coarse, folded, one_hot
 
 MEMORY = "memory_state"
 MOST_FEATURES = 512
+LARGEST = 1e25  # so that no sum overflows
 ROOM, ROOM_FOR_ACTIONS = 512, 64  # numbers, unless there are many features
 FEWEST_TRACES, MOST_TRACES, MOST_TRACES_OF_ACTIONS = 5, 80, 16
 
@@ -47,7 +48,7 @@ class Traces:
 
     def __init__(self, features: int, room: int, most: int) -> None:
         count = min(max(room // features, FEWEST_TRACES), most)
-        self.size, self._shape = count * features, (-1, count, features)
+        self.size, self.shape = count * features, (-1, count, features)
         carry, intake = filters()
         self._carry, self._intake = carry[:count, :count, None], intake[:count, None]
         self._start = (np.arange(count) != CHANGE).astype("f4")[:, None]
@@ -61,7 +62,7 @@ class Traces:
         return (features[:, None] * xp.asarray(self._start)).reshape(-1, self.size)
 
     def advance(self, xp: Any, traces: Array, features: Array) -> Array:
-        traces = traces.reshape(self._shape)
+        traces = traces.reshape(self.shape)
         # A matrix product would round differently with the number of rows.
         carried = (traces[:, None, :FILTERS] * xp.asarray(self._carry)).sum(2)
         parts = [carried + features[:, None] * xp.asarray(self._intake)]
@@ -78,6 +79,7 @@ class Memory:
         self._layout = layout
         self._values = min(int(layout.categories.sizes.sum()), MOST_FEATURES)
         self._actions = min(spaces.actions.outputs, MOST_FEATURES)
+        self._numbers = min(sum(map(len, layout.columns.values())), MOST_FEATURES)
         blank = {name: np.zeros((1, *x.shape), x.dtype) for name, x in layout.fields.items()}
         self._seen = Traces(self._features(np, blank).shape[1], ROOM, MOST_TRACES)
         self._done = Traces(self._actions, ROOM_FOR_ACTIONS, MOST_TRACES_OF_ACTIONS)
@@ -105,6 +107,14 @@ class Memory:
             memory = xp.concatenate([xp.asarray(numbers, dtype=xp.float32), memory], axis=-1)
         return observations | {"numbers": memory}
 
+    def for_each_trace(self, values: np.ndarray) -> np.ndarray:
+        """A value for each of the observation's own numbers, handed on to its traces."""
+        traces = np.zeros(self.size, values.dtype)
+        traces[: self._seen.size].reshape(self._seen.shape)[..., : self._numbers] = values[
+            : self._numbers
+        ]
+        return traces
+
     def within(self, inputs: Observations) -> Array:
         return inputs["numbers"][..., -self.size :]
 
@@ -114,7 +124,7 @@ class Memory:
             if name == "indices":
                 parts.append(one_hot(xp, observations[name], self._values))
             else:
-                values = xp.asarray(observations[name], dtype=xp.float32)
+                values = xp.asarray(observations[name], dtype=xp.float32).clip(-LARGEST, LARGEST)
                 parts.append(
                     folded(xp, values, MOST_FEATURES) if name == "numbers" else coarse(values)
                 )

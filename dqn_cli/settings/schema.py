@@ -39,9 +39,6 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "Stop once the greedy policy reaches this mean return.")] = None
     time_limit: Annotated[Annotated[float, Meta(gt=0, le=1e9)] | None, about(MAIN,
         "Stop in time, with a result: 60, 90s, 5m or 2h.")] = None
-    memory: Annotated[bool, about(MAIN,
-        "Let the policy use what the episode has shown so far, and not just the latest "
-        "observation.")] = False
     preset: Annotated[str | None, about(MAIN,
         "A published algorithm in place of our recipe: dqn, double, dueling, prioritized, c51, "
         "qr, munchausen or rainbow.")] = None
@@ -54,6 +51,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "A keyword argument that differs in evaluation, such as held-out levels.")] = {}
     max_episode_steps: Annotated[Positive | None, about(ENV,
         "Truncate episodes after this many steps.")] = None
+    memory: Annotated[bool, about(ENV,
+        "Let the policy use what the episode has shown so far, and not just the latest "
+        "observation.")] = False
     frame_stack: Annotated[int, Meta(ge=1, le=64), about(ENV,
         "How many of the latest observations the network sees.")] = 1
     discretize: Annotated[Annotated[int, Meta(ge=2, le=4096)] | None, about(ENV,

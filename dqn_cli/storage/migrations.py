@@ -43,7 +43,7 @@ def _agent_from_1(
     agent["actor"] = {"inputs": (stacks := episodes["observations"])}
     arrays |= {f"newest/{field}": arrays[name["$array"]][:, -1] for field, name in stacks.items()}
     episodes["observations"] = {field: {"$array": f"newest/{field}"} for field in stacks}
-    episodes["finished"] = []
+    episodes["finished"], agent["search"] = [], None
     learner = agent["learner"]
     learner |= zip(("updates", "syncs", "clock", "blocks"), learner.pop("counters"), strict=True)
     scales = learner.pop("calibration")

@@ -34,7 +34,7 @@ def limit_reached(parts: Parts) -> str:
         return ""
     if steps == validator.standing.validated_at and validator.stalled(steps):
         search = parts.agent.search
-        if not (search and search.bouts.is_hopeful(steps)):
+        if not (search and search.bouts.is_hopeful(steps, validator.patience_ends_at)):
             return "plateau"
     return "cap" if steps >= MOST_STEPS else ""
 

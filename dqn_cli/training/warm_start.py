@@ -76,9 +76,12 @@ def load(agent: Agent, settings: Settings) -> None:
 
 def _same_outputs(trained: About, settings: Settings, architecture: Architecture) -> bool:
     before = Architecture.of(trained.spaces, trained.settings)
+    same_actions = (before.actions, before.parts) == (architecture.actions, architecture.parts)
+    if settings.memory and not same_actions:
+        raise InputError("Memory holds the actions taken, so --init-from needs the same actions.")
     names = "head", "dueling", "atoms_per_action"
     return (
-        (before.actions, before.parts) == (architecture.actions, architecture.parts)
+        same_actions
         and all(getattr(trained.settings, name) == getattr(settings, name) for name in names)
         and (settings.v_min is None or trained.support == (settings.v_min, settings.v_max))
     )

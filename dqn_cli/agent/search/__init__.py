@@ -102,7 +102,8 @@ class Search:
         return {"search/active": active, "search/found": found}
 
     def state(self) -> SearchState:
-        return SearchState(self._running, self.bouts, self._curiosity and self._curiosity.state())
+        curiosity = self._curiosity.state() if self._curiosity else None
+        return SearchState(self._running, self.bouts, curiosity)
 
     def restore(self, state: SearchState) -> None:
         self._running, self.bouts = state.running, state.bouts

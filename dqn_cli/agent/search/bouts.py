@@ -12,6 +12,7 @@ ENOUGH, ENOUGH_IF_ALIKE = 150, 8  # episodes in a quarter of the run, to tell th
 CLEARLY = 3  # standard errors
 FINDING = 1.005  # by this factor what has been found must grow,
 DRY_SPELL = 1.5  # while the run grows by this one, for a bout to go on
+WAIT_FOR_BOUT, WAIT_FOR_FINDS = 2, 6  # times the steps at which a run reached its plateau
 ROUNDING = 1e-6
 
 
@@ -90,11 +91,13 @@ class Bouts(msgspec.Struct):
         self.plain = self.searched = Tally()
         self.due = steps + PERIOD * max(steps, self.earliest)
 
-    def is_hopeful(self, steps: int) -> bool:
-        """Whether a bout has been finding in the run's second half, or the first is still to come."""
+    def is_hopeful(self, steps: int, stalled_at: int) -> bool:
+        """Whether a run on a plateau should wait: for its first bout, or for one that finds."""
         if self.searching:
-            return not self.found or steps <= 2 * self.finding_at
-        return not self.finished and all(tally.is_telling for tally in self._quarters())
+            is_finding = not self.found or steps <= 2 * self.finding_at
+            return is_finding and steps < WAIT_FOR_FINDS * stalled_at
+        may_begin = not self.finished and all(tally.is_telling for tally in self._quarters())
+        return may_begin and steps < WAIT_FOR_BOUT * stalled_at
 
     def _quarters(self) -> tuple[Tally, Tally]:
         """The plain episodes of the second quarter and of the last, as of the latest review."""

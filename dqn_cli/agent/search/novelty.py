@@ -11,6 +11,7 @@ import numpy as np
 
 from dqn_cli.agent.replay import ReplayBuffer
 from dqn_cli.agent.search.noise import find_noise
+from dqn_cli.envs.memory import LARGEST
 from dqn_cli.envs.observations import Observations
 from dqn_cli.envs.shrinking import coarse, folded
 
@@ -154,7 +155,7 @@ class Novelty:
     def _flattened(self, observations: Observations) -> np.ndarray:
         parts = []
         for name in sorted(observations.keys() - {"mask"}, key=lambda x: (x != "indices", x)):
-            rows = observations[name].astype(np.float32)
+            rows = observations[name].astype(np.float32).clip(-LARGEST, LARGEST)
             if name == "numbers":
                 rows = folded(np, rows[:, self._numbers], MOST_NUMBERS)
             parts.append(coarse(rows) if rows.ndim > 2 else rows)

@@ -67,6 +67,10 @@ class Validator:
         """Whether the run may stop for having reached its goal."""
         return self._stops_at_goal and self.standing.passed_test is not None
 
+    @property
+    def patience_ends_at(self) -> int:
+        return self.standing.leapt_at + self._patience()
+
     def witness(self, episodes: list[Episode]) -> None:
         """Take note of training's episodes, which are many enough to show rare disasters."""
         disasters = self.standing.disasters.plus([episode.total_reward for episode in episodes])
@@ -124,7 +128,7 @@ class Validator:
             self._patience(),
             self._settings.until_return,
         )
-        if not self.best or steps - self.standing.leapt_at < patience:
+        if not self.best or steps < self.patience_ends_at:
             return False
         if until is not None and not stats.reaches(self.best.card.returns, until):
             return False

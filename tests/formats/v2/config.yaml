@@ -2,6 +2,7 @@ env: "CartPole-v1"
 steps: 3000
 until_return: null
 time_limit: null
+memory: false
 preset: null
 seed: 0
 env_args: {}
@@ -33,13 +34,13 @@ price_penalties: true
 average_steps: 400
 init_from: null
 learning_rate: 0.001
-weight_decay: 0
+weight_decay: 0.0
 batch_size: 64
 gamma: 0.99
 n_steps: 5
 greedy_windows: true
 double: false
-advantage_learning: 0
+advantage_learning: 0.0
 munchausen: false
 munchausen_temperature: 0.03
 loss: "mse"
@@ -61,6 +62,7 @@ exploration_waits: true
 exploration_final_eps: 0.01
 exploration_top_eps: 0.5
 exploration_hold: 100
+search: true
 eval_every: 1000
 eval_max_steps: null
 best_by: "return"
