@@ -21,6 +21,7 @@ from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import ObservationLayout
 from dqn_cli.envs.seeds import Purpose, episode_seed
 from dqn_cli.envs.shrinking import coarse, folded
+from dqn_cli.envs.traces import FADE, WAVES, Traces
 from dqn_cli.exact import solve
 from dqn_cli.export import export
 
@@ -72,9 +73,9 @@ def traces_of(history, count):
     def smoothed(values, fade):
         return scipy.signal.lfilter([1 - fade], [1, -fade], values)
 
-    fade, shifted = memory.FADE, history - history[0]
+    fade, shifted = FADE, history - history[0]
     waves = [smoothed(shifted, fade)]
-    for _ in memory.WAVES:
+    for _ in WAVES:
         waves.append(scipy.signal.lfilter([-fade, 1], [1, -fade], waves[-1]))
     average, *waves, slow = (history[0] + x[-1] for x in (*waves, smoothed(shifted, 0.99)))
     older = [history[max(0, len(history) - 1 - age)] for age in range(1, 80)]
@@ -86,7 +87,7 @@ def traces_of(history, count):
 @given(st.integers(1, 3), st.integers(5, 20), st.integers(1, 40))
 def test_traces_are_what_they_are_called_and_have_the_same_bits_in_any_batch(width, count, steps):
     history = np.random.default_rng(steps).normal(size=(steps, 7, width)).astype("f4")
-    traces, kept = memory.Traces(width, room=1000, most=count), []
+    traces, kept = Traces(width, room=1000, most=count), []
     for rows in history, history[:, :1]:
         kept.append(traces.begin(np, rows[0]))
         for features in rows[1:]:

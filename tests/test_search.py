@@ -16,9 +16,10 @@ from toy_envs import assert_same_weights, train
 
 import dqn_cli
 from dqn_cli import ReplayBuffer
+from dqn_cli.agent.search.binning import bins_for
 from dqn_cli.agent.search.bouts import Bouts, Tally
 from dqn_cli.agent.search.noise import find_noise
-from dqn_cli.agent.search.novelty import Novelty, bins_for
+from dqn_cli.agent.search.novelty import Novelty
 from dqn_cli.cli.train_display import Lines
 from dqn_cli.storage.logs import read_rows
 

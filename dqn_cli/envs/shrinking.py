@@ -6,6 +6,12 @@ from typing import Any
 from dqn_cli.envs.observations import Array
 
 BLOCKS = 256  # about so many means stand for a picture
+LARGEST = 1e25
+
+
+def bounded(xp: Any, values: Array) -> Array:
+    """As floats that no sum can make overflow."""
+    return xp.asarray(values, dtype=xp.float32).clip(-LARGEST, LARGEST)
 
 
 def coarse(pictures: Array) -> Array:

@@ -37,10 +37,11 @@ class Tally(NamedTuple):
         if not (self.episodes and other.episodes):
             return False
         ours, theirs = (x.total / x.episodes for x in (self, other))
-        variances = (
-            abs(x.squares - x.total**2 / x.episodes) / x.episodes**2 for x in (self, other)
-        )
-        return ours - theirs > errors * math.sqrt(sum(variances)) + ROUNDING * abs(ours)
+        variance = self._variance_of_mean() + other._variance_of_mean()
+        return ours - theirs > errors * math.sqrt(variance) + ROUNDING * abs(ours)
+
+    def _variance_of_mean(self) -> float:
+        return abs(self.squares - self.total**2 / self.episodes) / self.episodes**2
 
 
 class Bouts(msgspec.Struct):
@@ -67,9 +68,8 @@ class Bouts(msgspec.Struct):
         return cls(earliest, due=PERIOD * earliest, rests_until=earliest)
 
     def note(self, episode_return: float, searched: bool) -> None:
-        episode = Tally(
-            1, episode_return, episode_return**2, int(episode_return == self.last_return)
-        )
+        repeats = int(episode_return == self.last_return)
+        episode = Tally(1, episode_return, episode_return**2, repeats)
         self.last_return = episode_return
         if searched:
             self.searched = self.searched.plus(episode)
