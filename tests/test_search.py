@@ -213,6 +213,14 @@ def test_bouts_follow_progress_and_finds():
     assert starts[0] == 800 and 1.6 < ratios[0] < ratios[1] < ratios[2]
 
 
+def test_the_policy_gets_more_episodes_once_search_earns_more():
+    bouts = Bouts(800, 0, 0, searching=True)
+    for searched, share in (0, 0.15), (1, 0.6):
+        bouts.plain, bouts.searched = Tally(10, 0, 0), Tally(10, 10 * searched, 10 * searched)
+        bouts.review(1000, found=0)
+        assert (bouts.searching, bouts.plain_share) == (True, share)
+
+
 def test_a_plateau_waits_only_so_long_for_a_first_bout_or_for_endless_finds():
     bouts = Bouts.from_step(800)
     bouts.periods = [(500, Tally(200, 0, 0)), (1000, Tally(200, 200, 200))]

@@ -22,7 +22,6 @@ from dqn_cli.envs.observations import legal_actions
 from dqn_cli.settings import Settings
 
 WARM_UPS = 5  # a run gets so many times the steps of its first exploration before it may search
-PLAIN_SHARE = 0.15  # of a bout's episodes, which show whether the policy gains
 LIGHTEST, HEAVIEST = 0.05, 300  # novelty's weight beside the policy's values
 LONGEST_EPISODE = 1000  # steps, after which an episode counts as a new one here
 
@@ -65,12 +64,20 @@ class Search:
         if self._curiosity and self.bouts.searching:
             self._curiosity.steps += len(rewards)
         if steps >= self.bouts.due:
-            self.bouts.review(steps, self._curiosity.novelty.found if self._curiosity else 0)
-            if not self.bouts.searching:
-                running.weights = [0.0] * len(rewards)
-            else:
-                self._curiosity = self._curiosity or self._new_curiosity()
-                self._curiosity.novelty.leave_out_noise()
+            self._review(steps)
+
+    def _review(self, steps: int) -> None:
+        bouts = self.bouts
+        bouts.review(steps, self._curiosity.novelty.found if self._curiosity else 0)
+        if not bouts.searching:
+            self._running.weights = [0.0] * self._settings.n_envs
+            return
+        self._curiosity = self._curiosity or self._new_curiosity()
+        novelty = self._curiosity.novelty
+        novelty.leave_out_noise()
+        if bouts.began_at == steps:  # what plain play has seen is no find of this bout
+            novelty.catch_up()
+            bouts.found = novelty.found
 
     def restart(self, copies: Iterable[int], steps: int) -> None:
         """These copies begin a new episode. In a bout, each draws how much it is to search."""
@@ -80,7 +87,7 @@ class Search:
             if self.bouts.searching:
                 chance, height = np.random.default_rng([self._settings.seed, steps, copy]).random(2)
                 weight = float(LIGHTEST * (HEAVIEST / LIGHTEST) ** height)
-                running.weights[copy] = weight if chance > PLAIN_SHARE else 0.0
+                running.weights[copy] = weight if chance > self.bouts.plain_share else 0.0
 
     def steer(self, actor: Actor) -> tuple[list[Choice], list[Choice]]:
         """In a bout: each copy's greedy action, and the one that it takes instead."""

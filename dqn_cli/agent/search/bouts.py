@@ -10,8 +10,11 @@ PERIOD = 1 / 8  # the share of the steps so far that pass until the next review
 REST = 1 / 2  # the share that pass after the first bout. Later rests are longer.
 ENOUGH, ENOUGH_IF_ALIKE = 150, 8  # episodes in a quarter of the run, to tell that it has stalled
 CLEARLY = 3  # standard errors
-FINDING = 1.005  # by this factor what has been found must grow,
+FINDING = 1.02  # by this factor what has been found must grow,
 DRY_SPELL = 1.5  # while the run grows by this one, for a bout to go on
+# The share of a bout's episodes that do not search. Once search has something to show, the policy
+# needs more of its own: only they correct the values of actions that search never takes.
+FEW_PLAIN, MANY_PLAIN = 0.15, 0.6
 WAIT_FOR_BOUT, WAIT_FOR_FINDS = 2, 6  # times the steps at which a run reached its plateau
 ROUNDING = 1e-6
 
@@ -55,9 +58,11 @@ class Bouts(msgspec.Struct):
     due: float  # the next review
     rests_until: float
     searching: bool = False
+    plain_share: float = FEW_PLAIN
+    began_at: int = 0
     finished: int = 0
     finding_at: int = 0  # the last review at which the finds had grown
-    found: int = 0  # by then
+    found: int = 0  # by then, or by the start of this bout
     last_return: float = 0
     plain: Tally = Tally()  # the episodes of this period
     searched: Tally = Tally()
@@ -85,16 +90,19 @@ class Bouts(msgspec.Struct):
         if not self.searching:
             has_stalled = lately.is_telling and earlier.is_telling and not lately.beats(earlier)
             self.searching = has_stalled and steps >= self.rests_until
+            self.began_at, self.plain_share = steps, FEW_PLAIN
         elif self.plain.beats(self.searched) and (not is_finding or lately.beats(earlier, CLEARLY)):
             self.searching, self.finished = False, self.finished + 1
             self.rests_until = steps * (1 + REST * self.finished)
+        elif self.searched.beats(self.plain, CLEARLY):
+            self.plain_share = MANY_PLAIN
         self.plain = self.searched = Tally()
         self.due = steps + PERIOD * max(steps, self.earliest)
 
     def is_hopeful(self, steps: int, stalled_at: int) -> bool:
         """Whether a run on a plateau should wait: for its first bout, or for one that finds."""
         if self.searching:
-            is_finding = not self.found or steps <= 2 * self.finding_at
+            is_finding = steps <= 2 * max(self.finding_at, self.began_at)
             return is_finding and steps < WAIT_FOR_FINDS * stalled_at
         may_begin = not self.finished and all(tally.is_telling for tally in self._quarters())
         return may_begin and steps < WAIT_FOR_BOUT * stalled_at
