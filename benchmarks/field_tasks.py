@@ -87,9 +87,9 @@ def _popgym(name: str, about: str, seconds: int) -> dict[str, FieldTask]:
     return {name: FieldTask(make, about, seconds=seconds, memory=True)}
 
 
-def _minigrid(name: str, about: str, seconds: int, memory: bool = False) -> dict[str, FieldTask]:
+def _minigrid(name: str, about: str, seconds: int) -> dict[str, FieldTask]:
     make = functools.partial(gym.make, f"minigrid:MiniGrid-{name}-v0")
-    return {name: FieldTask(make, about, seconds=seconds, memory=memory, episodes=200)}
+    return {name: FieldTask(make, about, seconds=seconds, episodes=200)}
 
 
 def _maze() -> gym.Env:

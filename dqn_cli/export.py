@@ -42,6 +42,7 @@ class Port:
 class Exported:
     output: str
     inputs: dict[str, Port]
+    outputs: dict[str, Port]
     actions: list[Any]  # what `env.step` takes for each column of the output
     masked: bool  # whether the caller must rule out illegal actions
     max_difference: float  # between ONNX Runtime and torch, on random observations
@@ -123,14 +124,15 @@ def export(checkpoint: str | Path, output: str | Path, *, network: str | None = 
     leaves, depth = policy.spaces.observations.leaves, policy.settings.frame_stack
     frames = (depth,) if depth > 1 else ()
     inputs = {leaf.key: Port(leaf.dtype, ("batch", *frames, *leaf.shape)) for leaf in leaves}
-    state = _state_ports(policy)
-    outputs = [OUTPUT, NEXT_MEMORY] if state else [OUTPUT]
+    state, actions = _state_ports(policy), _columns(policy.spaces.actions.shown)
+    outputs = {OUTPUT: Port("float32", ("batch", len(actions)))}
+    outputs |= {NEXT_MEMORY: state[MEMORY]} if state else {}
     names = [*(leaf.key for leaf in leaves), *state, *outputs]
     if len(set(names)) < len(names):
         raise InputError(
             f"The model's inputs and output need names that differ, not: {', '.join(names)}."
         )
-    inputs, actions = inputs | state, _columns(policy.spaces.actions.shown)
+    inputs |= state
 
     def examples(rows: int) -> tuple[Tensor, ...]:
         return *_examples(leaves, frames, rows), *_example_state(state, rows)
@@ -143,7 +145,8 @@ def export(checkpoint: str | Path, output: str | Path, *, network: str | None = 
             temporary.write_bytes(model)
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}.") from None
-    return Exported(str(output), inputs, actions, bool(policy.spaces.mask_from), difference)
+    masked = bool(policy.spaces.mask_from)
+    return Exported(str(output), inputs, outputs, actions, masked, difference)
 
 
 def _state_ports(policy: Policy) -> dict[str, Port]:

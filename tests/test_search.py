@@ -213,6 +213,14 @@ def test_bouts_follow_progress_and_finds():
     assert starts[0] == 800 and 1.6 < ratios[0] < ratios[1] < ratios[2]
 
 
+def test_noisy_returns_must_stay_flat_while_the_run_grows_by_half():
+    noisy, alike = Tally(200, 0, 200), Tally(200, 0, 0, repeats=200)
+    for tally, steps, begins in (noisy, 1400, False), (noisy, 1600, True), (alike, 1400, True):
+        bouts = Bouts(800, 0, 0, gaining_at=1000, plain=tally, periods=[(600, tally)])
+        bouts.review(steps, found=0)
+        assert bouts.searching == begins
+
+
 def test_the_policy_gets_more_episodes_once_search_earns_more():
     bouts = Bouts(800, 0, 0, searching=True)
     for searched, share in (0, 0.15), (1, 0.6):

@@ -100,8 +100,14 @@ class Actor:
         legal = legal_actions(self.inputs) if legal is None else legal
         if self._combinations is not None and not self._actions.in_parts:
             return self._best_combinations(legal).tolist()
-        values = self._q.values(self._network, self.inputs, self._noise)
-        return self._chooser.best(values, legal).tolist()
+        return self.best(self.outputs(), legal)
+
+    def outputs(self) -> Array:
+        """The network's values for what is seen now, in its own units."""
+        return self._q.values(self._network, self.inputs, self._noise)
+
+    def best(self, outputs: Array, legal: Array | None) -> list[Choice]:
+        return self._chooser.best(outputs, legal).tolist()
 
     def greedy_in_parts(self, legal: Array | None) -> list[Choice]:
         """`greedy` for actions in parts, under a mask that has a flag for each combination."""

@@ -15,6 +15,7 @@ from dqn_cli.engines.base import Engine
 from dqn_cli.envs.actions import Choice
 from dqn_cli.envs.episodes import Episodes, Step
 from dqn_cli.envs.group import Spaces
+from dqn_cli.envs.memory import as_seen_by_network
 from dqn_cli.envs.observations import Observations, legal_actions
 from dqn_cli.settings import Settings
 
@@ -32,13 +33,13 @@ class AgentState(msgspec.Struct):
 
 class Agent:
     def __init__(self, engine: Engine, spaces: Spaces, settings: Settings) -> None:
-        s, memory = settings, engine.architecture.memory
+        s = settings
         self.q = QFunction(engine, settings)
         self.actor = Actor(self.q, spaces, "online", noise=True)
         self.explorer = Explorer(settings, spaces.actions.spans)
         self.replay = ReplayBuffer(
             s.buffer_size,
-            (memory.spaces if memory else spaces).fields,
+            as_seen_by_network(spaces, s.memory).fields,
             n_envs=s.n_envs,
             gamma=s.gamma,
             n_steps=s.n_steps,
@@ -48,7 +49,7 @@ class Agent:
             device=engine.device,
             seed=s.seed,
         )
-        mirroring = Mirroring(spaces, engine.device) if s.mirror_boards and not memory else None
+        mirroring = Mirroring(spaces, engine.device) if s.mirror_boards and not s.memory else None
         self.learner = Learner(self.q, self.replay, settings, mirroring)
         self.search = Search(self.q, self.replay, settings) if s.search else None
         self.steps = 0

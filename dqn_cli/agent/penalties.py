@@ -71,8 +71,7 @@ class Penalties:
         if not self.pricing:
             return
         replay, (floor, relief, columns, tolls) = self._replay, self.pricing
-        for start in range(max(self._priced, replay.written - len(replay)), replay.written, CHUNK):
-            slots = np.arange(start, min(start + CHUNK, replay.written)) % replay.capacity
+        for slots in replay.slots_since(self._priced, CHUNK):
             rewards = replay.columns["reward"][slots]
             huge = rewards < floor
             rewards[huge] = (rewards[huge].astype(float) + relief).clip(2 * floor, floor)

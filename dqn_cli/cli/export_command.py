@@ -18,17 +18,15 @@ def export(
     as_json: JsonFlag = False,
 ) -> "Exported":
     """Write a checkpoint as an ONNX model that takes raw observations and gives Q-values."""
-    from dqn_cli.export import MEMORY, NEXT_MEMORY, OUTPUT, PREVIOUS_ACTION, export
+    from dqn_cli.export import NEXT_MEMORY, PREVIOUS_ACTION, export
 
     model = export(checkpoint, output, network=network)
     say(f"Wrote {model.output}", bold=True)
-    for name, port in model.inputs.items():
-        say(f"  input    {name}: {port.dtype} [{', '.join(map(str, port.shape))}]")
-    say(f"  output   {OUTPUT}: float32 [batch, {len(model.actions)}]")
-    if state := model.inputs.get(MEMORY) if PREVIOUS_ACTION in model.inputs else None:
-        say(f"  output   {NEXT_MEMORY}: float32 [batch, {state.shape[1]}]")
+    for side, ports in ("input", model.inputs), ("output", model.outputs):
+        for name, port in ports.items():
+            say(f"  {side:<8} {name}: {port.dtype} [{', '.join(map(str, port.shape))}]")
     say(f"  checked  ONNX Runtime differs from torch by at most {model.max_difference:.1e}")
-    if state:
+    if NEXT_MEMORY in model.outputs:
         say(f"Feed {NEXT_MEMORY} back in. A {PREVIOUS_ACTION} of -1 begins an episode.")
     if model.masked:
         say("This task masks actions. Take the largest Q-value among the legal ones.")

@@ -39,6 +39,7 @@ ATARI = {"frame_stack": 4, "clip_rewards": True, "life_loss_ends": True}
 
 BOARD = {
     "n_steps": 4,
+    "double": True,
     "weight_decay": 0.1,
     "advantage_learning": 0.6,
     "exploration_final_eps": 0.002,
@@ -50,6 +51,7 @@ PLAYER = BOARD | {
     "batch_size": 128,
     "train_freq": 8,
     "n_steps": 2,
+    "double": False,
     "weight_decay": 0.05,
     "advantage_learning": 0.7,
     "exploration_final_eps": 0.001,

@@ -53,7 +53,11 @@ def trained_spaces(chosen: dict[str, Any]) -> Spaces | None:
 def load(agent: Agent, settings: Settings) -> None:
     """Give a new agent the weights, and keep the scales that they were trained on."""
     saved, engine = checkpoint.load(str(settings.init_from)), agent.q.engine
-    same_outputs = _same_outputs(saved.about, settings, engine.architecture)
+    before, now = Architecture.of(saved.about.spaces, saved.about.settings), engine.architecture
+    same_actions = (before.actions, before.parts) == (now.actions, now.parts)
+    if settings.memory and not same_actions:
+        raise InputError("Memory holds the actions taken, so --init-from needs the same actions.")
+    same_outputs = same_actions and _same_head(saved.about, settings)
 
     def stays_fresh(name: str) -> bool:
         if is_noise(name) and settings.noisy != saved.about.settings.noisy:
@@ -74,17 +78,10 @@ def load(agent: Agent, settings: Settings) -> None:
         log.warning("The checkpoint's head or actions differ, so the last layer starts afresh.")
 
 
-def _same_outputs(trained: About, settings: Settings, architecture: Architecture) -> bool:
-    before = Architecture.of(trained.spaces, trained.settings)
-    same_actions = (before.actions, before.parts) == (architecture.actions, architecture.parts)
-    if settings.memory and not same_actions:
-        raise InputError("Memory holds the actions taken, so --init-from needs the same actions.")
+def _same_head(trained: About, settings: Settings) -> bool:
     names = "head", "dueling", "atoms_per_action"
-    return (
-        same_actions
-        and all(getattr(trained.settings, name) == getattr(settings, name) for name in names)
-        and (settings.v_min is None or trained.support == (settings.v_min, settings.v_max))
-    )
+    alike = all(getattr(trained.settings, name) == getattr(settings, name) for name in names)
+    return alike and (settings.v_min is None or trained.support == (settings.v_min, settings.v_max))
 
 
 def _flag(name: str, value: Any) -> str:

@@ -10,7 +10,7 @@ Observations live on the learner's device. The links are bookkeeping, and stay o
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy, deepcopy
 from typing import Any
 
@@ -210,9 +210,18 @@ class ReplayBuffer:
     def holds_floats(self, name: str) -> bool:
         return name in self._fields and np.dtype(self._fields[name].dtype).kind == "f"
 
+    def before(self, slots: np.ndarray) -> np.ndarray:
+        """The slots from which these steps were taken. An episode's first one is its own."""
+        return (slots - self.columns["back"][slots]) % self.capacity
+
+    def slots_since(self, written: int, chunk: int) -> Iterator[np.ndarray]:
+        """Those that came after `written` and are still held, oldest first, a chunk at a time."""
+        for start in range(max(written, self.written - len(self)), self.written, chunk):
+            yield np.arange(start, min(start + chunk, self.written)) % self.capacity
+
     def situations(self, slots: np.ndarray) -> np.ndarray:
         """A row of numbers for each step: its action, and what it was taken on, but for images."""
-        before = self.device.put((slots - self.columns["back"][slots]) % self.capacity)
+        before = self.device.put(self.before(slots))
         fields = [v for name, v in self.observations.items() if name in ("numbers", "indices")]
         seen = [self.device.get(self.device.take(values, before)) for values in fields]
         return np.hstack([self.columns["action"][slots].reshape(len(slots), -1), *seen], dtype="f4")

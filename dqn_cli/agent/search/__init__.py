@@ -11,12 +11,10 @@ import msgspec
 import numpy as np
 
 from dqn_cli.agent.actor import Actor
-from dqn_cli.agent.choosing import make_chooser
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay import ReplayBuffer
 from dqn_cli.agent.search.bouts import Bouts
 from dqn_cli.agent.search.curiosity import Curiosity, CuriosityState
-from dqn_cli.engines.base import Device
 from dqn_cli.envs.actions import Choice
 from dqn_cli.envs.observations import legal_actions
 from dqn_cli.settings import Settings
@@ -46,7 +44,6 @@ class Search:
     def __init__(self, q: QFunction, replay: ReplayBuffer, settings: Settings) -> None:
         s = self._settings = settings
         self._q, self._replay = q, replay
-        self._chooser = make_chooser(Device(), q.engine.architecture.parts)
         self._running = Running([0.0] * s.n_envs, [0] * s.n_envs, [0.0] * s.n_envs)
         self._curiosity: Curiosity | None = None
         self.bouts = Bouts.from_step(WARM_UPS * (s.learning_starts + s.exploration_steps))
@@ -92,10 +89,9 @@ class Search:
     def steer(self, actor: Actor) -> tuple[list[Choice], list[Choice]]:
         """In a bout: each copy's greedy action, and the one that it takes instead."""
         assert self._curiosity
-        values = self._q.values("online", actor.inputs, noise=True)
+        values, legal = actor.outputs(), legal_actions(actor.inputs)
         mixed = values + self._curiosity.values(actor, np.array(self._running.weights)[:, None])
-        legal = legal_actions(actor.inputs)
-        return self._chooser.best(values, legal).tolist(), self._chooser.best(mixed, legal).tolist()
+        return actor.best(values, legal), actor.best(mixed, legal)
 
     def learn(self) -> None:
         if self._curiosity:

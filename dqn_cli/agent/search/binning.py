@@ -34,7 +34,7 @@ class Binning:
         replay, farthest = self._replay, self.bins[2]
         latest = np.arange(replay.written - min(SAMPLE, len(replay) // 2), replay.written)
         slots = latest % replay.capacity
-        before = self._stored((slots - replay.columns["back"][slots]) % replay.capacity)
+        before = self._stored(replay.before(slots))
         actions = replay.columns["action"][slots].reshape(len(slots), -1).sum(axis=1, dtype=int)
         noisy = find_noise(before, actions, self._stored(slots)) & (farthest > 0)
         farthest[noisy] = 0

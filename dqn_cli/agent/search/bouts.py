@@ -9,6 +9,7 @@ import msgspec
 PERIOD = 1 / 8  # the share of the steps so far that pass until the next review
 REST = 1 / 2  # the share that pass after the first bout. Later rests are longer.
 ENOUGH, ENOUGH_IF_ALIKE = 150, 8  # episodes in a quarter of the run, to tell that it has stalled
+DOUBT = 1.5  # where returns differ, the run must grow by this factor while it seems stalled
 CLEARLY = 3  # standard errors
 FINDING = 1.02  # by this factor what has been found must grow,
 DRY_SPELL = 1.5  # while the run grows by this one, for a bout to go on
@@ -31,9 +32,13 @@ class Tally(NamedTuple):
         return Tally(*map(operator.add, self, other))
 
     @property
+    def is_alike(self) -> bool:
+        return 2 * self.repeats > self.episodes
+
+    @property
     def is_telling(self) -> bool:
         """Where returns differ, a few episodes that show no gain are no sign that there is none."""
-        return self.episodes >= (ENOUGH_IF_ALIKE if 2 * self.repeats > self.episodes else ENOUGH)
+        return self.episodes >= (ENOUGH_IF_ALIKE if self.is_alike else ENOUGH)
 
     def beats(self, other: "Tally", errors: float = 1) -> bool:
         """Whether its mean is higher, by more than so many standard errors of the difference."""
@@ -61,6 +66,7 @@ class Bouts(msgspec.Struct):
     plain_share: float = FEW_PLAIN
     began_at: int = 0
     finished: int = 0
+    gaining_at: int = 0  # the last review at which the plain episodes had gained
     finding_at: int = 0  # the last review at which the finds had grown
     found: int = 0  # by then, or by the start of this bout
     last_return: float = 0
@@ -87,8 +93,11 @@ class Bouts(msgspec.Struct):
         if not self.found <= found <= FINDING * self.found:  # they shrink if noise is left out
             self.finding_at, self.found = steps, found
         is_finding = steps < DRY_SPELL * self.finding_at
+        if lately.beats(earlier):
+            self.gaining_at = steps
         if not self.searching:
-            has_stalled = lately.is_telling and earlier.is_telling and not lately.beats(earlier)
+            is_flat = steps > self.gaining_at * (1 if lately.is_alike else DOUBT)
+            has_stalled = is_flat and lately.is_telling and earlier.is_telling
             self.searching = has_stalled and steps >= self.rests_until
             self.began_at, self.plain_share = steps, FEW_PLAIN
         elif self.plain.beats(self.searched) and (not is_finding or lately.beats(earlier, CLEARLY)):

@@ -53,8 +53,8 @@ class Novelty:
         first = max(self._counted, replay.written - min(len(replay), MOST_AT_ONCE))
         if first > self._counted:  # the older slots hold steps that were never counted
             self.bonuses[:] = 0
-        for start in range(first, replay.written, CHUNK):
-            self._count(np.arange(start, min(start + CHUNK, replay.written)) % replay.capacity)
+        for slots in replay.slots_since(first, CHUNK):
+            self._count(slots)
         self._counted = replay.written
         if replay.written - self._repriced > len(replay) / REPRICINGS:
             self._repriced = replay.written
@@ -86,7 +86,7 @@ class Novelty:
         columns, (own, other, start) = self._replay.columns, self._salts
         values = self._binning.of_slots(slots)
         self._cells[slots] = cells = self._hashed(values)
-        before = self._cells[(slots - columns["back"][slots]) % len(self._cells)]
+        before = self._cells[self._replay.before(slots)]
         taken = self._tries(before, columns["action"][slots].reshape(len(slots), -1))
         self._tried[taken[columns["back"][slots] > 0]] = True
 
@@ -101,10 +101,9 @@ class Novelty:
         self._price(slots, self._is_first_visit(slots))
 
     def _is_first_visit(self, slots: np.ndarray) -> np.ndarray:
-        back, cells = self._replay.columns["back"], self._cells[slots]
-        first = np.ones(len(slots), bool)
+        cells, first = self._cells[slots], np.ones(len(slots), bool)
         for _ in range(LOOK_BACK):
-            slots = (slots - back[slots]) % len(back)
+            slots = self._replay.before(slots)
             first &= self._cells[slots] != cells
         return first
 
