@@ -53,7 +53,7 @@ def yardsticks(task: FieldTask, attempt: Attempt) -> dict[str, Any]:
     return scores
 
 
-def ours(task: FieldTask, attempt: Attempt) -> dict[str, float]:
+def ours(task: FieldTask, attempt: Attempt) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         flags = {"env_args": attempt.train, "eval_env_args": attempt.validate}
         flags |= {"memory": True} if task.memory else {}
@@ -67,7 +67,7 @@ def ours(task: FieldTask, attempt: Attempt) -> dict[str, float]:
             env_args=attempt.train | attempt.test,
         )
         best, last = (score(Path(folder, f"{name}.safetensors")).mean for name in ("best", "last"))
-        return {"return": best, "last": last, "steps": run.steps}
+        return {"return": best, "last": last, "steps": run.steps, "advice": run.advice}
 
 
 def measure(side: str, name: str) -> None:

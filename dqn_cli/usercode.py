@@ -8,7 +8,8 @@ import inspect
 import os
 import sys
 import traceback
-from pathlib import Path
+from collections.abc import Callable
+from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
 from dqn_cli.errors import USER_FAULTS, EnvError, InputError, did_you_mean
@@ -18,7 +19,7 @@ from dqn_cli.machine import shell_command
 
 @dataclasses.dataclass(frozen=True)
 class Name:
-    """What the setting `env` or `network` names. Only `parse` and `str` know how it is spelt."""
+    """What `env`, `network` or `baseline` names. Only `parse` and `str` know how it is spelt."""
 
     kind: Literal["built in", "module", "file", "object"]
     label: str  # CartPole-v1, mlp, or the name of a class or function
@@ -61,16 +62,33 @@ class Name:
     def at(self, place: str | Path) -> "Name":
         return dataclasses.replace(self, place=str(place))
 
-    def require_given(self, option: str) -> None:
+    def from_here(self, near: Path = Path()) -> "Name":
+        """With a file's path as the user would type it on this machine, in this folder.
+
+        One that is not at its stored place is looked for here, and around `near`.
+        """
+        if self.kind != "file":
+            return self
+        parts = PureWindowsPath(self.place).parts  # which takes either kind of slash
+        near, here = near.expanduser().resolve(), Path.cwd()
+        tails = [Path(*parts[start:]) for start in range(1, len(parts))] or [Path(*parts)]
+        copies = (folder / tail for tail in tails for folder in (near, *near.parents[:3], here))
+        found = next(filter(os.path.isfile, [Path(self.place), *copies]), None)
+        if not found:
+            return self.at(f"path/to/{parts[-1]}")
+        return self.at(found.relative_to(here) if found.is_relative_to(here) else found)
+
+    def require_given(self, option: str, near: Path = Path()) -> None:
         """Refuse to import what only a stored file names: it may come from a stranger."""
         if self.kind == "object":
             raise InputError(
                 f"This was trained on the Python object {self}. Name it with {option}."
             )
         if self.is_code:
+            here = self.from_here(near)
             raise InputError(
-                f"This was trained with the code {self}, which runs only if you name it. "
-                f"If you trust it, add: {shell_command(option, self)}"
+                f"This was trained with the code {here}, which runs only if you name it. "
+                f"If you trust it, add: {shell_command(option, here)}"
             )
 
     def remember(self) -> None:
@@ -82,7 +100,8 @@ class Name:
 
     def is_trusted(self) -> bool:
         """Whether it may be opened without being named again."""
-        return not self.is_code or (self.is_importable and self._marker().exists())
+        is_in_place = self.kind == "module" or (self.kind == "file" and os.path.isfile(self.place))  # noqa: PTH113
+        return not self.is_code or (is_in_place and self._marker().exists())
 
     def _marker(self) -> Path:
         return cache_folder() / "named-code" / hashlib.sha256(str(self).encode()).hexdigest()
@@ -95,9 +114,7 @@ def load(name: Name) -> Any:
     if module_name not in sys.modules:
         spec = importlib.util.spec_from_file_location(module_name, path)
         if not path.is_file() or spec is None or spec.loader is None:
-            raise InputError(
-                f"There is no file {path}. Give its path as {name.at(f'path/to/{path.name}')}"
-            )
+            raise InputError(f"There is no file {path}. Give its path as {name.from_here()}")
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))
         module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
@@ -114,14 +131,16 @@ def load(name: Name) -> Any:
     return names[name.label]
 
 
-def needs_two_arguments(name: Name) -> bool:
-    parameters = inspect.signature(load(name)).parameters.values()
+def needs_two_arguments(function: Callable) -> bool:
+    parameters = inspect.signature(function).parameters.values()
     positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     return sum(p.default is p.empty for p in positional) == 2
 
 
 def blame(error: BaseException, doing: str = "The environment") -> EnvError:
     """An error that shows the user's traceback without our frames."""
+    if isinstance(error, EnvError):  # a baseline's, raised from within a step
+        return error
     report = traceback.TracebackException.from_exception(error)
     ours = (f"{Path(__file__).parent}{os.sep}", "<frozen importlib")
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]

@@ -46,3 +46,9 @@ class Shop(gym.Env):
 
     def _observe(self) -> dict:
         return {"stock": np.array([self.stock], np.float32), "weekday": self.day % 7}
+
+
+def top_up(observation: dict, env: Shop) -> int:
+    """The owner's rule: when the stock is below three days' demand, order as much as fits."""
+    is_low = observation["stock"][0] < 3 * env.demand
+    return int(env.action_masks().nonzero()[0][-1]) if is_low else 0

@@ -14,6 +14,7 @@ from run_helpers import flags, train
 
 from dqn_cli.cli import app, train_display
 from dqn_cli.cli.options import flag
+from dqn_cli.display.chart import Chart
 from dqn_cli.experiments.sweep.plan import make_plan
 from dqn_cli.settings import Settings, loading, notation
 
@@ -183,7 +184,9 @@ def test_control_characters_in_names_are_escaped(call):
 
 
 def test_the_curve_runs_from_the_lowest_bar_to_the_highest():
-    assert train_display.curve([0, 5, 10], 0, 10, 4) == ["  █ ", "  █ ", " ▄█ ", " ██ ", "▁██ "]
+    lines = train_display.curve(Chart([0, 2], [0, 63], {"goal": 60, "random": 0}, 0, 63), 3)
+    assert [bars for bars, _ in lines] == ["┄┄█", "  █", "  █", "  █", " ██", " ██", " ██", "▁██"]
+    assert [labels for _, labels in lines] == ["goal 60", *[""] * 6, "random 0"]
 
 
 def test_a_plain_line_gives_the_speed_of_this_process_and_the_time_left(capfd):

@@ -34,7 +34,6 @@ ROOT = Path(__file__).parents[1]
         (in_file("Strol"), "Did you mean Stroll"),
         (in_file("Quiz"), "--env-arg KEY=VALUE"),
         (dict, "must make a gymnasium.Env"),
-        (lambda: gym.make_vec("CartPole-v1", 2), "is a vector environment"),
     ],
 )
 def test_what_names_no_environment_is_refused(env, message):

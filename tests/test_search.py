@@ -142,8 +142,10 @@ def test_a_bonus_is_that_of_a_pair_that_was_rarest_and_nothing_for_a_return(epis
         if time == 0 or episode[time] in episode[:time]:
             assert bonus == 0
         else:
-            once = float(bonus) / (2 if time == len(episode) - 1 else 1)  # a terminal one repeats
-            assert round(once ** (-1 / 0.3)) in {counts[pair] for pair in pairs(episode[time])}
+            # A terminal one repeats, but less so the more of the episodes end there.
+            seen = np.array([counts[pair] for pair in pairs(episode[time])])
+            repeats = np.maximum(1, 2 * (1 - seen / len(episodes))) ** (time == len(episode) - 1)
+            assert np.isclose(bonus, repeats * seen**-0.3).any()
 
 
 def test_a_new_place_outshines_noise():
@@ -207,10 +209,21 @@ def test_bouts_follow_progress_and_finds():
     assert reviews(lambda steps: steps, 0, lambda steps: 0, 10**5) == []
     assert reviews(lambda steps: 0, 0, lambda steps: 0, 1200) == [800, 900, 1012, 1138]
     assert reviews(lambda steps: 1, 0, lambda steps: steps, 1200) == [800, 900, 1012, 1138]
-    # In vain, each bout lasts one period, and the rests between them grow.
-    starts = reviews(lambda steps: 1, 0, lambda steps: 0, 10**5)
-    ratios = np.divide(starts[1:], starts[:-1])
-    assert starts[0] == 800 and 1.6 < ratios[0] < ratios[1] < ratios[2]
+    # In vain, a bout lasts while the run grows by half, and the rests between them grow.
+    during = np.array(reviews(lambda steps: 1, 0, lambda steps: 0, 10**5))
+    gaps = during[1:] / during[:-1]
+    rests = gaps[gaps > 1.2]
+    assert during[:4].tolist() == [800, 900, 1012, 1138] and gaps[3] == rests[0]
+    assert 1.6 < rests[0] < rests[1] < rests[2]
+
+
+def test_where_returns_differ_a_trickle_of_finds_does_not_keep_a_bout_going():
+    for repeats, goes_on in (0, False), (200, True):
+        plain = Tally(200, 200, 400, repeats)
+        bouts = Bouts(800, 0, 0, True, found=100, plain=plain, searched=Tally(200, 0, 0))
+        bouts.periods = [(500, plain)]
+        bouts.review(1000, found=110)
+        assert bouts.searching == goes_on
 
 
 def test_noisy_returns_must_stay_flat_while_the_run_grows_by_half():

@@ -14,7 +14,7 @@ import dqn_cli
 from dqn_cli.envs.actions import ActionLayout
 from dqn_cli.envs.source import Source
 from dqn_cli.errors import EnvError, InputError
-from dqn_cli.video import play, record
+from dqn_cli.video import picture_of, play, record
 from dqn_cli.video.names import action_names
 from dqn_cli.video.screen import PANEL, Screen
 
@@ -73,11 +73,11 @@ def test_film_has_each_step_in_order_and_holds_the_ending(lamp, file):
 @pytest.mark.parametrize("colour", [ORANGE, ORANGE / 255, ORANGE * 1.0, [*ORANGE, 255]])
 def test_pixels_are_scaled_once(lamp, colour):
     env = Lamp(lambda step: np.tile(colour, (9, 7, 1)))
-    assert (next(play(lamp, env, lamp.spaces, 0, 9)).picture == ORANGE).all()
+    assert (next(play(lamp, env, lamp.spaces, 0, 9, picture_of)).picture == ORANGE).all()
 
 
 def test_moments_show_the_legal_q_values_up_to_the_cap(lamp):
-    first, second, last = play(lamp, Lamp(), lamp.spaces, 0, 2)
+    first, second, last = play(lamp, Lamp(), lamp.spaces, 0, 2, picture_of)
     assert first.q_values.tolist() == [lamp.q_values(0)[0], -np.inf, -np.inf]
     assert second.q_values.tolist() == [-np.inf, lamp.q_values(1)[1], -np.inf]
     assert (last.step, last.total_reward, last.q_values) == (2, 4, None)

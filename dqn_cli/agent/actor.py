@@ -12,7 +12,15 @@ from dqn_cli.agent.q_function import QFunction
 from dqn_cli.engines.base import Device, Network
 from dqn_cli.envs.actions import Choice
 from dqn_cli.envs.group import Spaces
-from dqn_cli.envs.observations import Array, Observations, legal_actions, with_rows
+from dqn_cli.envs.observations import (
+    Array,
+    Observations,
+    legal_actions,
+    row_count,
+    rows_of,
+    with_rows,
+)
+from dqn_cli.errors import InputError
 
 
 class ActorState(msgspec.Struct):
@@ -49,16 +57,12 @@ class Actor:
         self.inputs = self._stacked(frames)
         return frames
 
-    def see_raw(self, raw: Any, actions: Sequence[Choice] = ()) -> None:
-        """`see` for one episode, and an observation as the environment gives it."""
-        self.inputs = self.inputs_for(raw, actions)
-
     def restart(self, observations: Observations, rows: list[int]) -> None:
         """Begin new episodes in these rows, and leave the others as they are."""
         if self._frame_stack == 1 and not self._memory:
             self.inputs = observations
             return
-        first = self._remembering({name: x[rows] for name, x in observations.items()}, ())
+        first = self._remembering(rows_of(observations, rows), ())
         if self._frame_stack == 1:
             self.inputs = with_rows(self.inputs, rows, first)
             return
@@ -72,20 +76,26 @@ class Actor:
 
     def keep(self, rows: list[int]) -> None:
         """Forget the episodes of all other rows."""
-        self.inputs = {name: values[rows] for name, values in self.inputs.items()} if rows else {}
+        self.inputs = rows_of(self.inputs, rows) if rows else {}
 
     def inputs_for(self, raw: Any, actions: Sequence[Choice] = ()) -> Observations:
-        """What the network would see after one raw observation, or after a ready stack of them."""
-        leaf = self._layout.leaves[0]
-        if (
-            self._frame_stack > 1
-            and not leaf.path
-            and np.shape(raw) == (self._frame_stack, *leaf.shape)
-        ):
+        """What the network would see after raw observations, or after ready stacks of them.
+
+        `raw` is a list, or a batch as a `VectorEnv` gives it.
+        """
+        leaf, frames = self._layout.leaves[0], self._frame_stack
+        if frames > 1 and not leaf.path and np.shape(raw)[1:] == (frames, *leaf.shape):
             if not self._memory:
-                return {name: values[None] for name, values in self._layout.encode(raw).items()}
-            raw = raw[-1]
-        return self._stacked(self._remembering(self._layout.encode([raw]), actions))
+                rows = self._layout.encode(np.concatenate(raw))
+                return {name: x.reshape(-1, frames, *x.shape[1:]) for name, x in rows.items()}
+            raw = np.asarray(raw)[:, -1]
+        observations = self._layout.encode(raw, batched=not isinstance(raw, list))
+        if actions and (frames > 1 or self._memory) and len(actions) != row_count(observations):
+            raise InputError(
+                f"The policy remembers {len(actions)} episodes, and was given "
+                f"{row_count(observations)}. Call policy.reset() first."
+            )
+        return self._stacked(self._remembering(observations, actions))
 
     def q_values(self, inputs: Observations) -> Array:
         """A row each, in the environment's reward units, and in the layout that users see."""

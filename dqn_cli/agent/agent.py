@@ -68,13 +68,13 @@ class Agent:
         """Take in the last step, and choose the next actions. At a start, keep those chosen."""
         self.can_save = False
         if last_step:
-            self.steps += len(last_step.actions)
+            self.steps += len(last_step.actions) - len(last_step.idle)
             before = self.actor.newest_frames()
             self._seen = before, self.actor.see(last_step.next_observations, last_step.actions)
-            if last_step.ended:
-                self.actor.restart(last_step.latest, last_step.ended)
-                self.explorer.restart(last_step.ended)
-            self.explorer.observe(last_step.rewards, last_step.terminal, self.steps)
+            if begun := [*last_step.ended, *last_step.idle]:
+                self.actor.restart(last_step.latest, begun)
+                self.explorer.restart(begun)
+            self.explorer.observe(last_step.rewards, last_step.terminal, self.steps, last_step.idle)
             if self.search:
                 self.search.observe(last_step.rewards, last_step.ended, self.steps)
             self._choose()
@@ -91,6 +91,7 @@ class Agent:
                 after,
                 step.ended,
                 self._was_greedy,
+                step.idle,
             )
 
     def learn(self) -> None:

@@ -1,5 +1,6 @@
 """ε-greedy, with a ladder of ε (Horgan et al. 2018) and held actions (Dabney et al. 2021)."""
 
+import bisect
 import itertools
 import random
 from collections.abc import Iterable, Sequence
@@ -37,9 +38,9 @@ class Explorer:
         self._settings, self._spans = settings, spans
         places = settings.n_envs * len(spans)
         self._random = random.Random(settings.seed)
-        self._holds = range(1, settings.exploration_hold + 1)
+        holds = range(1, settings.exploration_hold + 1)
         self._hold_odds, self._search_odds = (
-            list(itertools.accumulate(n**-power for n in self._holds))
+            list(itertools.accumulate(n**-power for n in holds))
             for power in (HOLD_POWER, SEARCH_POWER)
         )
         self._final_eps = [settings.exploration_final_eps] * places
@@ -58,26 +59,29 @@ class Explorer:
         decay, chance, parts = self._decay(steps), self._random.random, len(self._spans)
         actions = greedy.copy() if parts == 1 else list(itertools.chain(*greedy))
         odds = self._search_odds if self._decay_start is None else self._hold_odds
-        held, steps_held = self._held, self._steps_held
+        held, steps_held, rest, rare = self._held, self._steps_held, 1 - decay, 1 - RUNG_CHANGE
         for place, final_eps in enumerate(self._final_eps):
             if steps_held[place] and (legal is None or legal[place // parts, held[place]]):
                 steps_held[place] -= 1
                 actions[place] = held[place]
-            elif (draw := chance()) < decay + (1 - decay) * final_eps:
+            elif (draw := chance()) < decay + rest * final_eps:
                 actions[place] = held[place] = self._random.choice(self._options(place, legal))
-                steps_held[place] = self._random.choices(self._holds, cum_weights=odds)[0] - 1
-            elif draw > 1 - RUNG_CHANGE:
+                steps_held[place] = bisect.bisect(odds, chance() * odds[-1], 0, len(odds) - 1)
+            elif draw > rare:
                 self._draw_epsilon(place)
         if parts == 1:
             return actions
         return [actions[start : start + parts] for start in range(0, len(actions), parts)]
 
-    def observe(self, rewards: list[float], terminal: list[bool], steps: int) -> None:
+    def observe(
+        self, rewards: list[float], terminal: list[bool], steps: int, idle: Sequence[int] = ()
+    ) -> None:
         """Let ε start to fall once a reward differs from the first, or a step is terminal."""
         if self._decay_start is None:
             if self._first_reward is None:
                 self._first_reward = rewards[0]
-            if any(terminal) or any(reward != self._first_reward for reward in rewards):
+            paid = (reward for copy, reward in enumerate(rewards) if copy not in idle)
+            if any(terminal) or any(reward != self._first_reward for reward in paid):
                 self.stop_waiting(steps)
 
     def stop_waiting(self, steps: int) -> None:

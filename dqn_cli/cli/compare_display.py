@@ -5,7 +5,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from dqn_cli.cli.output import is_terminal, number, printable, say
+from dqn_cli.cli.output import is_terminal, printable, say
+from dqn_cli.display import number
 from dqn_cli.experiments.compare import FEWEST_TO_TELL, Comparison, Contest, Summary
 
 MEASURES = {"return": "higher return", "steps": "fewer steps"}

@@ -1,27 +1,29 @@
 """dqn eval"""
 
 import dataclasses
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from dqn_cli.cli.options import (
+    CHECKPOINT_HELP,
     MAX_STEPS_HELP,
-    CheckpointOption,
     EnvArgOption,
     JsonFlag,
     NetworkOption,
     count_option,
 )
-from dqn_cli.cli.output import say
+from dqn_cli.cli.output import is_terminal, say
+from dqn_cli.errors import InputError
 from dqn_cli.settings import notation
 
-if TYPE_CHECKING:
-    from dqn_cli.inference.evaluation import Evaluation
+EPISODES = 100
 
 
 def evaluate(
-    checkpoint: CheckpointOption,
+    checkpoint: Annotated[
+        str | None, typer.Option(metavar="FILE_OR_RUN", help=CHECKPOINT_HELP)
+    ] = None,
     env: Annotated[
         str | None,
         typer.Option(
@@ -32,7 +34,16 @@ def evaluate(
     ] = None,
     env_arg: EnvArgOption = None,
     network: NetworkOption = None,
-    episodes: Annotated[int, count_option("How many episodes to play.", 10**7)] = 100,
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE.py:NAME",
+            help="Your own rule, to score on the same episodes, or with no --checkpoint alone.",
+        ),
+    ] = None,
+    episodes: Annotated[
+        int | None, count_option(f"How many episodes to play. Default: {EPISODES}.", 10**7)
+    ] = None,
     seed: Annotated[
         int, typer.Option(metavar="N", help="Which episodes. Training never sees them.")
     ] = 0,
@@ -46,49 +57,41 @@ def evaluate(
             metavar="FILE", help="Film the first episode beside its Q-values, as .mp4 or .gif."
         ),
     ] = None,
+    render: Annotated[
+        bool,
+        typer.Option(
+            "--render",
+            help="Watch the first episode, or all of --episodes, in the environment's own window "
+            "or as text.",
+        ),
+    ] = False,
     device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or mps.")] = "cpu",
     as_json: JsonFlag = False,
 ) -> dict[str, Any]:
     """Play greedy episodes with a checkpoint, and report the mean return with its interval."""
+    from dqn_cli.cli import eval_display
+    from dqn_cli.envs.rules import function_of
     from dqn_cli.inference.evaluation import evaluate
     from dqn_cli.inference.policy import load
+    from dqn_cli.video import record
+    from dqn_cli.video.watching import watch
 
-    policy = load(checkpoint, network=network, device=device)
+    rule, film = baseline and function_of(baseline), None
     env_args = notation.parse_pairs(env_arg or [])
-    film = None
-    if video is not None:  # first, so that an environment that cannot render fails at once
-        from dqn_cli.video import record
-
-        film = record(policy, video, env, seed=seed, env_args=env_args, max_steps=max_steps)
+    shared: dict[str, Any] = {"seed": seed, "env_args": env_args, "max_steps": max_steps}
+    if checkpoint is not None:
+        player: Any = load(checkpoint, network=network, device=device)
+    elif rule and not (render or video):
+        player, baseline = rule, None
+    else:
+        raise InputError("Name a policy with --checkpoint, such as --checkpoint runs/first.")
+    # These come first, so that an environment that cannot draw fails at once.
+    if video is not None:
+        film = record(player, video, env, **shared)
         say(f"Wrote {film.file}: {film.steps:,} steps, return {film.total_reward:,.5g}")
-    result = evaluate(
-        policy,
-        env,
-        episodes=episodes,
-        seed=seed,
-        env_args=env_args,
-        max_steps=max_steps,
-        n_envs=n_envs,
-    )
-    _sum_up(result)
+    if render:
+        eval_display.show(watch(player, env, episodes=episodes or 1, paced=is_terminal(), **shared))
+    count = episodes or EPISODES
+    result = evaluate(player, env, episodes=count, n_envs=n_envs, baseline=baseline, **shared)
+    eval_display.sum_up(result)
     return dataclasses.asdict(result) | {"video": film and dataclasses.asdict(film)}
-
-
-def _sum_up(result: "Evaluation") -> None:
-    count, lowest, highest = len(result.returns), min(result.returns), max(result.returns)
-    say(f"Mean return {result.mean:,.5g} over {count:,} episode{'s' * (count > 1)}", bold=True)
-    goal = result.threshold
-    lines = {
-        "95% interval": result.ci95 and "{:,.5g} to {:,.5g}".format(*result.ci95),
-        "spread": f"std {result.std:,.3g}, from {lowest:,.5g} to {highest:,.5g}",
-        "mean length": f"{result.mean_length:,.1f} steps",
-        "threshold": goal is not None and f"{goal:g}, {'not ' * (result.mean < goal)}reached",
-        "cut short": result.capped
-        and f"{result.capped:,} of {count:,}, at {result.step_cap:,} steps (--max-steps)",
-    }
-    for label, text in [
-        *lines.items(),
-        *((name, f"{value:,.4g}") for name, value in result.info.items()),
-    ]:
-        if text:
-            say(f"  {label:<13} {text}")

@@ -35,6 +35,7 @@ def count_option(text: str, most: int) -> Any:
 
 
 JSON_HELP = "Print the result as JSON on standard output."
+CHECKPOINT_HELP = "A checkpoint, or a run for its best one."
 MAX_STEPS_HELP = "Cut episodes here. Unset: the environment's own limit, or 10,000."
 
 JsonFlag = Annotated[bool, typer.Option("--json", help=JSON_HELP)]
@@ -42,9 +43,7 @@ MainJsonFlag = Annotated[bool, main_option("--json", None, JSON_HELP)]
 ConfigOption = Annotated[
     str | None, main_option("--config", "FILE", "A YAML file of settings. Flags override it.")
 ]
-CheckpointOption = Annotated[
-    str, typer.Option(metavar="FILE_OR_RUN", help="A checkpoint, or a run for its best one.")
-]
+CheckpointOption = Annotated[str, typer.Option(metavar="FILE_OR_RUN", help=CHECKPOINT_HELP)]
 NetworkOption = Annotated[
     str | None,
     typer.Option(metavar="FILE.py:NAME", help="Your own network, if it was trained with one."),
@@ -56,6 +55,7 @@ EnvArgOption = Annotated[
 
 METAVARS = {
     "env": "ENV",
+    "baseline": "FILE.py:NAME",
     "preset": "NAME",
     "hidden": "N,N",
     "init_from": "PATH",

@@ -7,7 +7,9 @@ import json
 import logging
 import os
 import re
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,8 +30,10 @@ def say(text: str, **style: Any) -> None:
         print(text, file=sys.stderr, flush=True)
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
+def say_wrapped(text: str, **style: Any) -> None:
+    """In a terminal, break lines between words, and never within a flag."""
+    width = min(shutil.get_terminal_size().columns, 100) if is_terminal() else sys.maxsize
+    say(textwrap.fill(text, width, break_on_hyphens=False), **style)
 
 
 def is_terminal() -> bool:

@@ -10,20 +10,13 @@ from dqn_cli.cli.options import (
     main_option,
     with_settings,
 )
-from dqn_cli.cli.output import number, say
+from dqn_cli.cli.output import say, say_wrapped
+from dqn_cli.display import closing
 from dqn_cli.machine import shell_command
 from dqn_cli.settings import Settings
 
 if TYPE_CHECKING:
     from dqn_cli.training.reports import Result
-
-ENDINGS = {
-    "solved": "Solved",
-    "steps": "Finished",
-    "time": "Reached the time limit",
-    "plateau": "Stopped improving",
-    "cap": "Reached the step cap",
-}
 
 
 @with_settings
@@ -65,24 +58,12 @@ def train(
 def _sum_up(result: "Result", settings: Settings) -> None:
     from dqn_cli.training.reports import command
 
-    ending = f"{ENDINGS[result.stopped_by]} after {result.steps:,} steps"
-    colour = "green" if result.solved else None
-    say(f"\n{ending} and {result.seconds:,.1f} s.", bold=True, fg=colour)
-    if result.best_return is not None and result.best_ci95:
-        say(
-            f"The best policy, from step {result.best_steps:,}, returned "
-            f"{result.best_return:,.5g} over {result.best_episodes:,} new episodes "
-            "(95% interval {} to {}).".format(*map(number, result.best_ci95))
-        )
-        if count := result.hidden_disasters:
-            say(
-                f"Training met {count:,} rare disaster{'s' * (count > 1)}, which so few episodes "
-                "cannot rule out. The interval allows for that.",
-                fg="yellow",
-            )
-        if result.goal is not None:
-            unsolved = "not proven" if result.best_return >= result.goal else "not reached"
-            say(f"The goal of {result.goal:g} is {'reached' if result.solved else unsolved}.")
+    say(f"\n{closing.headline(result)}", bold=True, fg="green" if result.solved else None)
+    for sentence in closing.scores(result):
+        say_wrapped(sentence)
+    for sentence in result.advice:
+        say("")
+        say_wrapped(sentence, fg="yellow")
     folder, parent = result.run_dir, Path(result.run_dir).parent
     say("\nNext:")
     say("  " + command(["eval", "--checkpoint", folder], settings))

@@ -17,6 +17,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from msgspec.structs import replace
 
+from dqn_cli.envs.observations import Observations, row_count
 from dqn_cli.errors import InputError
 
 MAX_COMBINATIONS = 4096
@@ -42,13 +43,20 @@ class Form(msgspec.Struct, frozen=True):
 
     def build(self, values: Iterator[int | float]) -> Any:
         if self.members:
-            members = [member.build(values) for member in self.members]
-            return (
-                tuple(members) if self.keys is None else dict(zip(self.keys, members, strict=True))
-            )
+            return self._nested([member.build(values) for member in self.members])
         if self.shape is None:
             return next(values)
         return np.fromiter(values, self.dtype, math.prod(self.shape)).reshape(self.shape)
+
+    def build_batch(self, columns: Iterator[np.ndarray]) -> Any:
+        """What a `VectorEnv` takes, from each part's values for all copies."""
+        if self.members:
+            return self._nested([member.build_batch(columns) for member in self.members])
+        own = [*itertools.islice(columns, math.prod(self.shape or ()))]
+        return np.stack(own, axis=1).astype(self.dtype).reshape(-1, *self.shape or ())
+
+    def _nested(self, members: list[Any]) -> Any:
+        return tuple(members) if self.keys is None else dict(zip(self.keys, members, strict=True))
 
 
 class ActionLayout(Form, frozen=True, kw_only=True, dict=True):
@@ -112,9 +120,23 @@ class ActionLayout(Form, frozen=True, kw_only=True, dict=True):
         combinations = list(itertools.product(*self.choices))
         return lambda number: self.build(iter(combinations[number]))
 
-    def first_legal(self, legal: np.ndarray) -> Choice:
-        firsts = [span.start + int(legal[span.start : span.stop].argmax()) for span in self.spans]
-        return firsts if self.in_parts else firsts[0]
+    def batch_decoder(self) -> Callable[[list[Choice]], Any]:
+        """A function from a choice for each copy to what a `VectorEnv` accepts."""
+        if self.shape is None and not self.members:
+            return np.array(self.choices[0]).take
+        listed = itertools.chain if self.in_parts else itertools.product
+        table = np.array([*listed(*self.choices)])
+        return lambda choices: self.build_batch(iter(table[choices].T))
+
+    def highest(self, scores: np.ndarray) -> list[Choice]:
+        """For each row, the choice with the highest scores. Of a mask, its first legal action."""
+        best = [span.start + scores[:, span.start : span.stop].argmax(1) for span in self.spans]
+        return (np.transpose(best) if self.in_parts else best[0]).tolist()
+
+    def at_random(self, rng: np.random.Generator, observations: Observations) -> list[Choice]:
+        """A legal action for each row, all with the same odds."""
+        odds = 1 + rng.random((row_count(observations), self.outputs))
+        return self.highest(odds * observations.get("mask", 1))
 
     def is_possible(self, legal: np.ndarray) -> Any:
         """For masks along the last axis, whether they allow any action."""
@@ -151,6 +173,15 @@ class ActionLayout(Form, frozen=True, kw_only=True, dict=True):
                 if (flags := np.array(filled, bool)).shape[1:] == (self.outputs,):
                     return flags
         return np.array([self.legal(mask) for mask in masks])
+
+    def masks_of_batch(self, masks: Any) -> list[Any]:
+        """Each copy's mask. Those that are nested like the space have their rows innermost."""
+        if isinstance(masks, dict):
+            rows = self.masks_of_batch(tuple(masks.values()))
+            return [dict(zip(masks, row, strict=True)) for row in rows]
+        if isinstance(masks, tuple) and (self.members or len(self.choices) > 1):
+            return list(zip(*map(self.masks_of_batch, masks), strict=True))
+        return list(masks)
 
     def _flags(self, mask: Any) -> np.ndarray:
         try:

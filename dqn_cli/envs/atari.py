@@ -1,6 +1,6 @@
 """Atari games on ale-py's threaded vector environment, preprocessed as by Mnih et al. 2015."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,6 +8,7 @@ import numpy as np
 
 from dqn_cli.envs.group import StepResult
 from dqn_cli.envs.observations import Observations
+from dqn_cli.envs.rules import Rule
 from dqn_cli.envs.source import Source
 from dqn_cli.errors import InputError, import_extra
 
@@ -37,8 +38,9 @@ def options(source: Source) -> dict[str, Any] | None:
 class AtariGroup:
     """All copies always step, so copies that are not asked for lose their place in the game."""
 
-    seed_lasts = 4000  # a new seed reloads the ROM, which takes as long as 200 steps
+    seed_lasts = 4000.0  # a new seed reloads the ROM, which takes as long as 200 steps
     truncation_cuts = True  # only the frame limit truncates a game
+    seeds_together = False
 
     def __init__(self, options: dict[str, Any], size: int, threads: int) -> None:
         from ale_py import Action
@@ -63,17 +65,20 @@ class AtariGroup:
         buttons = self.env.ale.get_action_set()
         self._fire = buttons.index(Action.FIRE) if Action.FIRE in buttons else None
         self._ages = np.zeros(size, int)  # steps since each game began
+        self._rule: Callable[[Any], Any] | None = None
 
     def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations:
         self._drain()
         numbers = np.array([-1 if seed is None else seed for seed in seeds])
         chosen = np.isin(np.arange(self.size), copies)
-        frames, info = self.env.reset(seed=numbers, options={"reset_mask": chosen})
+        self._frames, info = self.env.reset(seed=numbers, options={"reset_mask": chosen})
         self._lives[copies] = info["lives"][copies]
         self._ages[copies] = 0
-        return {"image0": frames[copies, 0, ..., None]}
+        return {"image0": self._frames[copies, 0, ..., None]}
 
     def send(self, copies: list[int], actions: list[int]) -> None:
+        if self._rule:
+            actions = [self._rule(self._frames[copy, 0]) for copy in copies]
         every_action = np.zeros(self.size, np.int64)
         every_action[copies] = actions
         if self._fire is not None:
@@ -84,16 +89,20 @@ class AtariGroup:
 
     def receive(self) -> StepResult:
         copies, self._copies = self._copies, None
-        frames, rewards, terminated, truncated, info = self.env.recv()
+        self._frames, rewards, terminated, truncated, info = self.env.recv()
         life_lost, self._lives = info["lives"] < self._lives, info["lives"].copy()
         return StepResult(
-            {"image0": frames[copies, 0, ..., None]},
+            {"image0": self._frames[copies, 0, ..., None]},
             rewards[copies].astype(float).tolist(),
             terminated[copies].tolist(),
             truncated[copies].tolist(),
             {row: {} for row in np.flatnonzero((terminated | truncated)[copies]).tolist()},
             life_lost[copies].tolist(),
         )
+
+    def follow(self, rule: Rule | None) -> int:
+        self._rule = rule.bound_to(self.env) if rule else None
+        return self.size
 
     def close(self) -> None:
         self._drain()

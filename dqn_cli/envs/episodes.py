@@ -2,6 +2,7 @@
 
 import collections
 import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -22,6 +23,11 @@ class Episode(NamedTuple):
     length: int
     info: dict[str, float]
     capped: bool = False  # cut short by an evaluation's step cap, or by Atari's frame limit
+    terminated: bool = False  # known only in evaluation
+
+
+def total_steps(episodes: Sequence[Episode]) -> int:
+    return sum(episode.length for episode in episodes)
 
 
 class Step(NamedTuple):
@@ -33,6 +39,7 @@ class Step(NamedTuple):
     next_observations: Observations  # where an episode ended, its true final observation
     ended: list[int]  # the copies whose episodes ended, be it by termination or by truncation
     latest: Observations  # what to act on next: where an episode ended, the next one's first
+    idle: Sequence[int] = ()  # copies that were only reset now, a tick after their ending
 
 
 class EpisodesState(msgspec.Struct):
@@ -87,6 +94,8 @@ class Episodes:
             self.finished += done
             for copy in ended:
                 returns[copy] = 0.0
+        for copy in result.idle:
+            self._began_at[copy] = now
         self.observations, self._returns, self._clock = latest, returns, now
         self._log.append(tuple(self._actions))
 
@@ -95,7 +104,9 @@ class Episodes:
             rewards = [max(-1.0, min(1.0, reward)) for reward in rewards]
         if result.life_lost and self._settings.life_loss_ends:
             terminal = list(map(operator.or_, terminal, result.life_lost))
-        return Step(self._actions, rewards, terminal, result.observations, ended, latest)
+        return Step(
+            self._actions, rewards, terminal, result.observations, ended, latest, result.idle
+        )
 
     def longest_running(self) -> int:
         return self._clock - min(self._began_at)
@@ -104,7 +115,7 @@ class Episodes:
         """Play the running episodes again. Restart those that turn out otherwise, and list them."""
         wanted = self.observations
         seen = {name: np.empty_like(values) for name, values in wanted.items()}
-        returns = self._play_again(seen)
+        returns = self._play_again(seen) if self._is_worth_replaying() else {}
         lost = [
             copy
             for copy in self._copies
@@ -112,6 +123,7 @@ class Episodes:
             or not all(np.array_equal(wanted[name][copy], seen[name][copy]) for name in seen)
         ]
         if lost:
+            lost = self._copies if self.group.seeds_together else lost
             self.observations = with_rows(wanted, lost, self._begin(lost, self._clock))
             for copy in lost:
                 self._returns[copy] = 0.0
@@ -140,7 +152,7 @@ class Episodes:
         self._began_at, self._returns = state.began_at, state.returns
         self.observations, self.finished = state.observations, state.finished
 
-    def _begin(self, copies: list[int], now: int, seed_lasts: int = 0) -> Observations:
+    def _begin(self, copies: list[int], now: int, seed_lasts: float = 0) -> Observations:
         """Reset these copies, with a new seed for each whose last one is `seed_lasts` ticks old."""
         due = [copy for copy in copies if now - self._seeded_at[copy] >= seed_lasts]
         seeds = {
@@ -154,6 +166,12 @@ class Episodes:
         for copy, seed in seeds.items():
             self._seeds[copy], self._seeded_at[copy] = seed, now
         return observations
+
+    def _is_worth_replaying(self) -> bool:
+        """A batch can only be played again from its one seed: too far after each evaluation."""
+        if not (self.group.seeds_together and self._settings.one_instance):
+            return True
+        return self._clock - self._seeded_at[0] <= 2 * self.longest_running()
 
     def _play_again(self, seen: Observations) -> dict[int, float]:
         """The return of each copy that got through its log. `seen` gets the last observations."""

@@ -9,9 +9,7 @@ import uuid
 import weakref
 from typing import Any
 
-import gymnasium as gym
-
-from dqn_cli.envs.source import EnvLike
+from dqn_cli.envs.source import AnyEnv, EnvLike
 
 _first_seen: dict[int, str] = {}
 
@@ -20,7 +18,7 @@ def fingerprint(env: EnvLike) -> str | None:
     """A digest of the object's code, and of the values that it refers to. A name needs none."""
     if isinstance(env, str):
         return None
-    if isinstance(env, gym.Env):  # training changes its state, but not its task
+    if isinstance(env, AnyEnv):  # training changes its state, but not its task
         if id(env) not in _first_seen:
             _first_seen[id(env)] = _digest(env)
             weakref.finalize(env, _first_seen.pop, id(env))

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import gymnasium as gym
@@ -13,6 +13,8 @@ import numpy as np
 from dqn_cli.envs.actions import ActionLayout, Choice
 from dqn_cli.envs.lists import ItemList
 from dqn_cli.envs.observations import Field, ObservationLayout, Observations
+from dqn_cli.envs.rules import FollowsRule, Rule
+from dqn_cli.envs.source import AnyEnv
 from dqn_cli.errors import USER_FAULTS, BadStep, InputError, interruptible
 from dqn_cli.usercode import blame
 
@@ -63,13 +65,15 @@ class StepResult(NamedTuple):
     truncated: list[bool]
     endings: dict[int, dict[str, float]]  # by row: the numbers in the last info
     life_lost: list[bool] | None = None
+    idle: Sequence[int] = ()  # rows that were only reset, and show an episode's first observation
 
 
 class EnvGroup(Protocol):
-    """Copies are addressed by number, in rising order. They never reset by themselves."""
+    """Copies are addressed by number, in rising order. Ask for a reset after each ending."""
 
     size: int
-    seed_lasts: int  # steps for which a copy keeps its seed across resets
+    seeds_together: bool  # whether one seed resets all copies
+    seed_lasts: float  # steps for which a copy keeps its seed across resets
     truncation_cuts: bool  # whether a truncated episode was cut short, and did not run its course
 
     def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations: ...
@@ -77,16 +81,19 @@ class EnvGroup(Protocol):
     def receive(self) -> StepResult: ...
     def close(self) -> None: ...
 
+    def follow(self, rule: Rule | None) -> int:
+        """Let a rule choose from the next reset on. Returns how many copies may play at once."""
+
 
 class LocalGroup:
     """Steps its environments in turn, in this process, when their result is asked for."""
 
-    seed_lasts, truncation_cuts = 0, False
+    seed_lasts, truncation_cuts, seeds_together = 0.0, False, False
 
     def __init__(self, envs: Sequence[gym.Env], spaces: Spaces) -> None:
         self.size = len(envs)
         self._envs, self._spaces = envs, spaces
-        self._steps = [env.step for env in envs]
+        self.follow(None)
         self._decode = spaces.actions.decoder()
         self._mask_readers = [spaces.mask_reader(env) for env in envs]
         self._sent: tuple[list[int], list[Choice]] = [], []
@@ -94,7 +101,7 @@ class LocalGroup:
     @interruptible
     def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations:
         try:
-            results = [self._envs[i].reset(seed=s) for i, s in zip(copies, seeds, strict=True)]
+            results = [self._driven[i].reset(seed=s) for i, s in zip(copies, seeds, strict=True)]
         except USER_FAULTS as error:
             raise blame(error) from error
         try:
@@ -124,11 +131,18 @@ class LocalGroup:
         rewards = _floats(raw_rewards)
         endings = {}
         if True in terminated or True in truncated:
-            endings = {i: _numbers(x) for i, x in enumerate(infos) if terminated[i] or truncated[i]}
+            endings = {
+                i: numbers_in(x) for i, x in enumerate(infos) if terminated[i] or truncated[i]
+            }
         fields = self._spaces.observations.encode(observations)
         if self._spaces.mask_from:
             fields["mask"] = self._masks(copies, observations, infos, terminated, endings)
         return StepResult(fields, rewards, terminated, truncated, endings)
+
+    def follow(self, rule: Rule | None) -> int:
+        self._driven = [FollowsRule(env, rule) if rule else env for env in self._envs]
+        self._steps = [env.step for env in self._driven]
+        return 1  # a rule may remember its episode
 
     def close(self) -> None:
         for env in self._envs:
@@ -152,20 +166,24 @@ class LocalGroup:
         except USER_FAULTS as error:
             if self._spaces.mask_from == "info":
                 for info in infos:
-                    _require_dict(info)
+                    require_dict(info)
             raise blame(error) from error
-        try:
-            masks = self._spaces.actions.legal_rows(given)
-        except InputError as error:
-            raise BadStep(f"the action mask changed its form. {str(error).rstrip('.')}") from None
-        if not (possible := self._spaces.actions.is_possible(masks)).all():
-            if not endings.keys() >= set(np.flatnonzero(~possible).tolist()):
-                raise BadStep("the action mask allows no action, yet the episode goes on")
-            masks[~possible] = True  # keeps the maximum over next actions finite
-        return masks
+        return checked_masks(self._spaces.actions, given, endings)
 
 
-def close_env(env: gym.Env) -> None:
+def checked_masks(actions: ActionLayout, given: list[Any], ended: Collection[int]) -> np.ndarray:
+    try:
+        masks = actions.legal_rows(given)
+    except InputError as error:
+        raise BadStep(f"the action mask changed its form. {str(error).rstrip('.')}") from None
+    if not (possible := actions.is_possible(masks)).all():
+        if not set(ended) >= set(np.flatnonzero(~possible).tolist()):
+            raise BadStep("the action mask allows no action, yet the episode goes on")
+        masks[~possible] = True  # keeps the maximum over next actions finite
+    return masks
+
+
+def close_env(env: AnyEnv) -> None:
     """By now the work is done, so a fault here must not take its place."""
     try:
         env.close()
@@ -189,6 +207,10 @@ def _floats(rewards: Sequence[Any]) -> list[float]:
             values = [float(np.asarray(reward).item()) for reward in rewards]
     except (TypeError, ValueError, OverflowError):
         raise BadStep("the reward is not a single number") from None
+    return bounded_rewards(values)
+
+
+def bounded_rewards(values: list[float]) -> list[float]:
     if not math.hypot(*values) < LARGEST_REWARD:
         if all(map(math.isfinite, values)):
             raise BadStep(f"the reward {max(values, key=abs):g} is too large for float32")
@@ -196,13 +218,13 @@ def _floats(rewards: Sequence[Any]) -> list[float]:
     return values
 
 
-def _require_dict(info: Any) -> None:
+def require_dict(info: Any) -> None:
     if not hasattr(info, "items"):
         raise BadStep(f"info is {repr(info)[:40]}, and must be a dict, such as {{}}")
 
 
-def _numbers(info: dict) -> dict[str, float]:
-    _require_dict(info)
+def numbers_in(info: dict) -> dict[str, float]:
+    require_dict(info)
     return {
         str(key): float(value)
         for key, value in info.items()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import Array, Leaf, Observations
-from dqn_cli.envs.shrinking import bounded, coarse, folded, one_hot
+from dqn_cli.envs.shrinking import as_features, one_hot
 from dqn_cli.envs.traces import Traces
 
 MEMORY = "memory_state"
@@ -67,16 +67,8 @@ class Memory:
         return inputs["numbers"][..., -self.size :]
 
     def _features(self, xp: Any, observations: Observations) -> Array:
-        parts = []
-        for name in self._layout.fields:
-            values = observations[name]
-            if name == "indices":
-                parts.append(one_hot(xp, values, self._values))
-            elif name == "numbers":
-                parts.append(folded(xp, bounded(xp, values), MOST_FEATURES))
-            else:
-                parts.append(coarse(bounded(xp, values)))
-        return parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=1)
+        in_order = {name: observations[name] for name in self._layout.fields}
+        return as_features(xp, in_order, MOST_FEATURES, self._values)
 
 
 def as_seen_by_network(spaces: Spaces, memory: bool) -> Spaces:

@@ -86,11 +86,25 @@ class Leaf(msgspec.Struct, frozen=True):
             parts = observations
             for key in self.path:
                 parts = [part[key] for part in parts]
-            values = np.array(parts, self.dtype)
+            values = np.array(parts, self.dtype, order="C")
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             if len(observations) > 1:  # they may only differ in such axes
                 return np.concatenate([self.batch([one]) for one in observations])
             raise Misfit(f"{self.name} does not fit its space: {error!r}") from None
+        return self._shaped(values)
+
+    def of_batch(self, batch: Any) -> np.ndarray:
+        """The same from a `VectorEnv`'s observations, in which each leaf has its rows already."""
+        try:
+            for key in self.path:
+                batch = batch[key]
+            return self._shaped(np.array(batch, self.dtype, order="C"))
+        except (LookupError, TypeError, ValueError, OverflowError) as error:
+            raise Misfit(f"{self.name} does not fit its space: {error!r}") from None
+
+    def _shaped(self, values: np.ndarray) -> np.ndarray:
+        if not values.ndim:
+            raise Misfit(f"{self.name} is a single value, and no batch")
         if (shape := values.shape[1:]) == self.shape:
             return values
         if [n for n in shape if n != 1] != [n for n in self.shape if n != 1]:
@@ -178,23 +192,23 @@ class ObservationLayout(msgspec.Struct, frozen=True, dict=True):
         sizes = np.array([n for leaf in self.leaves for n in leaf.sizes], np.int64)
         return Categories(starts, sizes, np.cumsum(sizes) - sizes)
 
-    def arrange(self, xp: Any, given: Any, rows_of: Callable[[Leaf, Any], Array]) -> Observations:
+    def arrange(self, xp: Any, given: Any, rows_in: Callable[[Leaf, Any], Array]) -> Observations:
         """Join the leaves' rows of `given` into fields. Discrete values become table rows."""
         fields = {}
         for name, leaves in self.members.items():
             if len(leaves) == 1:
-                fields[name] = leaves[0].arrange(xp, rows_of(leaves[0], given))
+                fields[name] = leaves[0].arrange(xp, rows_in(leaves[0], given))
             else:
-                parts = [leaf.arrange(xp, rows_of(leaf, given)) for leaf in leaves]
+                parts = [leaf.arrange(xp, rows_in(leaf, given)) for leaf in leaves]
                 fields[name] = xp.concatenate(parts, axis=1)
         if "indices" in fields:
             starts, _, first_rows = self.categories
             fields["indices"] = fields["indices"] + xp.asarray(first_rows - starts)
         return fields
 
-    def encode(self, observations: Sequence[Any]) -> Observations:
+    def encode(self, observations: Any, batched: bool = False) -> Observations:
         """Raw observations as fields, checked for values that cannot be learnt from."""
-        fields = self.arrange(np, observations, Leaf.batch)
+        fields = self.arrange(np, observations, Leaf.of_batch if batched else Leaf.batch)
         for name, values in fields.items():
             if name == "indices":
                 _, sizes, first_rows = self.categories
@@ -210,6 +224,14 @@ class ObservationLayout(msgspec.Struct, frozen=True, dict=True):
             elif self.boards:
                 fields[name] = values.astype(self.fields[name].dtype, copy=False)
         return fields
+
+
+def row_count(observations: Observations) -> int:
+    return len(next(iter(observations.values())))
+
+
+def rows_of(observations: Observations, rows: list[int]) -> Observations:
+    return {name: values.take(rows, 0) for name, values in observations.items()}
 
 
 def with_rows(observations: Observations, rows: list[int], new: Observations) -> Observations:

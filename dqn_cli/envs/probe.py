@@ -5,14 +5,15 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
+from gymnasium.vector import VectorEnv
 from msgspec.structs import replace
 
+from dqn_cli.envs.batched import VectorGroup, mask_method
 from dqn_cli.envs.group import Spaces
-from dqn_cli.envs.observations import Misfit, ObservationLayout
-from dqn_cli.envs.source import NEW_API
-from dqn_cli.errors import USER_FAULTS, InputError
+from dqn_cli.envs.observations import Leaf, Misfit, ObservationLayout
+from dqn_cli.envs.source import NEW_API, AnyEnv
+from dqn_cli.errors import USER_FAULTS, BadStep, InputError
 from dqn_cli.usercode import blame
 
 PROBE_STEPS = 3
@@ -25,13 +26,17 @@ class Probe(NamedTuple):
     step_cpu_seconds: float
 
 
-def probe(env: gym.Env, spaces: Spaces) -> Probe:
+def probe(env: AnyEnv, spaces: Spaces) -> Probe:
     """Actions in parts become joint after all if their mask is over the combinations."""
+    if isinstance(env, VectorEnv):
+        return _probe_batch(env, spaces)
     times = []
     observation, info = _checked(2, env.reset, seed=0)
     for _ in range(PROBE_STEPS):
-        _check_form(spaces.observations, observation)
-        place = spaces.mask_from or _find_mask(env, observation, info)
+        _check_form(spaces.observations, [observation], Leaf.batch)
+        place = spaces.mask_from or _find_mask(
+            observation, info, env.has_wrapper_attr("action_masks")
+        )
         spaces = replace(spaces, mask_from=place)
         try:
             mask = spaces.mask_reader(env)(observation, info)
@@ -43,7 +48,7 @@ def probe(env: gym.Env, spaces: Spaces) -> Probe:
             raise InputError(
                 "The action mask allows no action, yet the episode goes on. End it there."
             )
-        action = spaces.actions.decoder()(spaces.actions.first_legal(legal))
+        action = spaces.actions.decoder()(spaces.actions.highest(legal[None])[0])
         wall, cpu = time.perf_counter(), time.thread_time()
         observation, _, terminated, truncated, info = _checked(5, env.step, action)
         times.append((time.perf_counter() - wall, time.thread_time() - cpu))
@@ -52,20 +57,42 @@ def probe(env: gym.Env, spaces: Spaces) -> Probe:
     return Probe(spaces, *min(times))
 
 
-def _find_mask(env: gym.Env, observation: Any, info: dict) -> Any:
+def _probe_batch(env: VectorEnv, spaces: Spaces) -> Probe:
+    """The times are those of one copy."""
+    observations, info = _checked(2, env.reset, seed=0)
+    _check_form(spaces.observations, observations, Leaf.of_batch)
+    place = _find_mask(observations, info, bool(mask_method(env)))
+    spaces = replace(spaces, mask_from=place)
+    try:
+        first = VectorGroup(env, spaces).given_masks(observations, info)[0] if place else None
+        if spaces.actions.masks_combinations(first):
+            spaces = replace(spaces, actions=spaces.actions.shown)
+        group, times = VectorGroup(env, spaces), []
+        group.reset([0], [0])
+        for _ in range(PROBE_STEPS):
+            began = time.perf_counter()
+            group.send([], [])
+            group.receive()
+            times.append((time.perf_counter() - began) / group.size)
+    except BadStep as error:
+        raise InputError(f"In the first steps, {error}.") from None
+    return Probe(spaces, min(times), min(times))
+
+
+def _find_mask(observation: Any, info: dict, has_method: bool) -> Any:
     if isinstance(observation, dict) and "action_mask" in observation:
         return "observation"
     if "action_mask" in info:
         return "info"
-    return "method" if env.has_wrapper_attr("action_masks") else None
+    return "method" if has_method else None
 
 
-def _check_form(observations: ObservationLayout, observation: Any) -> None:
+def _check_form(layout: ObservationLayout, raw: Any, rows_in: Callable[[Leaf, Any], Any]) -> None:
     """Refuse a wrong shape, and fractions that the declared type would silently round away."""
-    for leaf in observations.leaves:
+    for leaf in layout.leaves:
         try:
-            stored = leaf.batch([observation])
-            given = replace(leaf, dtype="float32").batch([observation])
+            stored = rows_in(leaf, raw)
+            given = rows_in(replace(leaf, dtype="float32"), raw)
         except Misfit as error:
             raise InputError(f"{error}. Correct the observation_space.") from None
         if not np.array_equal(stored.astype(np.float32), given, equal_nan=True):

@@ -4,11 +4,12 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
-from dqn_cli.envs.group import LocalGroup, Spaces
-from dqn_cli.envs.observations import Observations, legal_actions
+from dqn_cli.envs.batched import group_of
+from dqn_cli.envs.group import Spaces
+from dqn_cli.envs.observations import Observations
+from dqn_cli.envs.source import AnyEnv
 from dqn_cli.errors import BadStep
 
 STEPS = 256
@@ -20,9 +21,9 @@ class Played(NamedTuple):
     terminated: bool
 
 
-def random_play(env: gym.Env, spaces: Spaces) -> Iterator[Played]:
+def random_play(env: AnyEnv, spaces: Spaces) -> Iterator[Played]:
     """The seed is fixed, so that all runs on a task read it alike."""
-    group, rng, spans = LocalGroup([env], spaces), np.random.default_rng(0), spaces.actions.spans
+    group, rng, spans = group_of(env, spaces), np.random.default_rng(0), spaces.actions.spans
     over = True
     with contextlib.suppress(BadStep):  # training will meet it too, and say where
         for step in range(STEPS):
@@ -30,10 +31,7 @@ def random_play(env: gym.Env, spaces: Spaces) -> Iterator[Played]:
                 seen, over = group.reset([0], [step]), False
                 yield Played(seen, [-1] * len(spans), False)
                 continue
-            legal, odds = legal_actions(seen), 1 + rng.random(spans[-1].stop)
-            odds = odds if legal is None else odds * legal[0]
-            action = [span.start + int(odds[span.start : span.stop].argmax()) for span in spans]
-            group.send([0], [action if spaces.actions.in_parts else action[0]])
+            group.send([0], chosen := spaces.actions.at_random(rng, seen))
             result = group.receive()
             seen, over = result.observations, bool(result.endings)
-            yield Played(seen, action, bool(result.terminated[0]))
+            yield Played(seen, np.ravel(chosen).tolist(), bool(result.terminated[0]))

@@ -1,31 +1,32 @@
 """Decide how the network reads an environment's spaces."""
 
-import gymnasium as gym
 from msgspec.structs import replace
 
 from dqn_cli.envs.actions import ActionLayout
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.lists import find_list, looks_like_a_list
 from dqn_cli.envs.observations import ObservationLayout
+from dqn_cli.envs.source import AnyEnv, spaces_of
 from dqn_cli.envs.survey import with_boards
 from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
 
 
-def as_declared(env: gym.Env, settings: Settings) -> Spaces:
+def as_declared(env: AnyEnv, settings: Settings) -> Spaces:
     """What the spaces alone say."""
+    observation_space, action_space = spaces_of(env)
     of_actions = settings.read_actions if settings.can_learn_parts else "joint"
-    actions = ActionLayout.of(env.action_space, settings.discretize, of_actions)
+    actions = ActionLayout.of(action_space, settings.discretize, of_actions)
     of_matrices = "list" if settings.network_gives_values else _asked_for(settings)
     observations = ObservationLayout.of(
-        env.observation_space,
+        observation_space,
         settings.network,
         lambda box: looks_like_a_list(box, actions, of_matrices),
     )
     return Spaces(observations, actions)
 
 
-def with_structure(env: gym.Env, spaces: Spaces, settings: Settings, like: Spaces | None) -> Spaces:
+def with_structure(env: AnyEnv, spaces: Spaces, settings: Settings, like: Spaces | None) -> Spaces:
     """Add boards and a list. Only a new network's are found by playing."""
     asked_for, layout = _asked_for(settings), spaces.observations
     if like:

@@ -3,10 +3,23 @@
 import math
 from typing import Any
 
-from dqn_cli.envs.observations import Array
+from dqn_cli.envs.observations import Array, Observations
 
 BLOCKS = 256  # about so many means stand for a picture
 LARGEST = 1e25
+
+
+def as_features(xp: Any, observations: Observations, numbers: int, values: int) -> Array:
+    """All fields but the mask, with room for so many `numbers` and discrete `values`."""
+    parts = []
+    for name, field in observations.items():
+        if name == "indices":
+            parts.append(one_hot(xp, field, values))
+        elif name == "numbers":
+            parts.append(folded(xp, bounded(xp, field), numbers))
+        elif name != "mask":
+            parts.append(coarse(bounded(xp, field)))
+    return parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=1)
 
 
 def bounded(xp: Any, values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Make one environment from what `--env` names."""
+"""Make an environment from what `--env` names."""
 
 import dataclasses
 import inspect
@@ -9,14 +9,23 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
 from dqn_cli import usercode
 from dqn_cli.envs import registry
 from dqn_cli.errors import USER_FAULTS, InputError, RunError, missing_extra
 from dqn_cli.usercode import Name
 
-EnvLike = str | Callable[..., gym.Env] | gym.Env
+AnyEnv = gym.Env | VectorEnv
+EnvLike = str | Callable[..., AnyEnv] | AnyEnv
 
+ADDED_BY_MAKE = (
+    gym.wrappers.TimeLimit,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+    gym.wrappers.HumanRendering,
+    gym.wrappers.RenderCollection,
+)
 NEW_API = (
     "dqn needs Gymnasium's API: reset(seed=None, options=None) -> (observation, info) and "
     "step(action) -> (observation, reward, terminated, truncated, info)."
@@ -30,27 +39,51 @@ class Source:
     env: EnvLike
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
     max_episode_steps: int | None = None
+    batched: bool = False  # whether an id is to be made by its `vector_entry_point`
 
     def spec(self) -> EnvSpec | None:
         """Gymnasium's record of the environment, if it is named by an id."""
         maker = self._maker()
         return maker if isinstance(maker, EnvSpec) else None
 
-    def make(self, **extra: Any) -> gym.Env:
+    def make(self, copies: int = 1, /, **extra: Any) -> Any:
+        """One environment, or a batched one, which has so many `copies` if it takes their count."""
         maker, arguments, limit = self._maker(), self.arguments | extra, self.max_episode_steps
-        if arguments and isinstance(maker, gym.Env):
+        if arguments and isinstance(maker, AnyEnv):
             raise InputError(
                 "An environment that is already made takes no arguments. Pass its class."
             )
+        if self.batched and not getattr(maker, "vector_entry_point", self._takes_copies(maker)):
+            raise InputError(f"{self.name} has no vector_entry_point. Drop --batched.")
+        if takes_copies := self._takes_copies(maker):
+            arguments = {"num_envs": copies} | arguments
         try:
             if isinstance(maker, EnvSpec):
-                env, limit = _from_spec(maker, arguments, limit), None
+                env, limit = _from_spec(maker, arguments, limit, takes_copies), None
             else:
                 env = maker(**arguments) if callable(maker) else maker
         except USER_FAULTS as error:
             raise _explain(error, str(self.name)) from error
         _check_api(env, str(self.name))
-        return _OnlyLimit(env, limit) if limit else env
+        if not limit:
+            return env
+        if isinstance(env, VectorEnv):
+            raise InputError(
+                "A batched environment has to truncate its own episodes. Give it the limit with "
+                "--env-arg, and drop --max-episode-steps."
+            )
+        return _OnlyLimit(env, limit)
+
+    def chooses_copies(self) -> bool:
+        """Whether `make` can have any count of copies, or the user's code has settled it."""
+        return self._takes_copies(self._maker()) and "num_envs" not in self.arguments
+
+    def own_object(self, env: Any) -> Any:
+        """What `make` gave, less the wrappers that are not the user's."""
+        ours = (*ADDED_BY_MAKE, _ForgetLastAction) if self.spec() else _OnlyLimit
+        while isinstance(env, ours):
+            env = env.env
+        return env
 
     @property
     def name(self) -> Name:
@@ -61,12 +94,38 @@ class Source:
             return self.env
         return usercode.load(name) if (name := self.name).kind == "file" else registry.find(name)
 
+    def _takes_copies(self, maker: Any) -> bool:
+        if isinstance(maker, EnvSpec):
+            return self.batched or not maker.entry_point
+        try:
+            return "num_envs" in inspect.signature(maker).parameters
+        except (TypeError, ValueError):  # it is made already, or is no Python code
+            return False
 
-def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:
-    """The outermost first."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
+
+def layers_of(env: Any) -> Iterator[Any]:
+    """From the outermost wrapper to the environment, and on into a first copy that is at hand."""
+    yield env
+    if isinstance(env, gym.Wrapper | VectorWrapper):
+        yield from layers_of(env.env)
+    elif isinstance(env, SyncVectorEnv):
+        yield from layers_of(env.envs[0])
+
+
+def wrappers_of(env: AnyEnv) -> Iterator[gym.Wrapper | VectorWrapper]:
+    return (layer for layer in layers_of(env) if isinstance(layer, gym.Wrapper | VectorWrapper))
+
+
+def attribute(env: AnyEnv, name: str, default: Any = None) -> Any:
+    """Of the outermost layer that has it."""
+    return next((getattr(x, name) for x in layers_of(env) if hasattr(x, name)), default)
+
+
+def spaces_of(env: AnyEnv) -> tuple[gym.Space, gym.Space]:
+    """Those of one copy's observations and actions."""
+    if isinstance(env, VectorEnv):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
 
 
 class _OnlyLimit(gym.wrappers.TimeLimit):
@@ -88,8 +147,12 @@ class _ForgetLastAction(gym.Wrapper):
         return self.env.reset(**arguments)
 
 
-def _from_spec(spec: EnvSpec, arguments: dict[str, Any], step_limit: int | None) -> gym.Env:
+def _from_spec(
+    spec: EnvSpec, arguments: dict[str, Any], step_limit: int | None, batched: bool
+) -> AnyEnv:
     limit: dict[str, Any] = {"max_episode_steps": step_limit} if step_limit else {}
+    if batched:
+        return gym.make_vec(spec, **arguments | limit)
     unchecked = dataclasses.replace(spec, order_enforce=False, disable_env_checker=True)
     env = gym.make(unchecked, **arguments | limit)
     return _ForgetLastAction(env) if spec.entry_point == "minatar.gym:BaseEnv" else env
@@ -105,8 +168,13 @@ def _explain(error: BaseException, name: str) -> InputError | RunError:
 
 
 def _check_api(env: Any, name: str) -> None:
-    if isinstance(env, gym.vector.VectorEnv):
-        raise InputError(f"{name} is a vector environment. Make one copy; --n-envs sets how many.")
+    if isinstance(env, VectorEnv):
+        parts = "num_envs", "single_observation_space", "single_action_space"
+        if missing := [part for part in parts if not hasattr(env, part)]:
+            raise InputError(f"{name} is a VectorEnv with no {missing[0]}. Give it one.")
+        if not _takes_seed(env):
+            raise InputError(f"The reset of {name} takes no seed. {NEW_API}")
+        return
     if not all(hasattr(env, part) for part in ("observation_space", "action_space", "step")):
         raise InputError(
             f"{name} must make a gymnasium.Env with an observation_space and an action_space."
@@ -115,6 +183,6 @@ def _check_api(env: Any, name: str) -> None:
         raise InputError(f"{name} must be a gymnasium.Env. {NEW_API}")
 
 
-def _takes_seed(env: gym.Env) -> bool:
+def _takes_seed(env: AnyEnv) -> bool:
     parameters = inspect.signature(env.reset).parameters.values()
     return any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)

@@ -13,6 +13,7 @@ from dqn_cli.envs.boards import Amount, Board, Kinds
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import Leaf, ObservationLayout
 from dqn_cli.envs.random_play import random_play
+from dqn_cli.envs.source import AnyEnv, spaces_of
 from dqn_cli.envs.symmetry import symmetries
 
 SHORTEST_SIDE, LONGEST_SIDE, NARROWEST = 3, 48, 3  # the last is one side over the other
@@ -43,7 +44,7 @@ class Declared(NamedTuple):
     values: range  # all that it may hold, if they are few
 
 
-def with_boards(env: gym.Env, spaces: Spaces, insist: bool) -> ObservationLayout:
+def with_boards(env: AnyEnv, spaces: Spaces, insist: bool) -> ObservationLayout:
     """The layout in which each array that is a board is read as one. `insist` takes any grid."""
     leaves = list(spaces.observations.leaves)
     if grids := [i for i, leaf in enumerate(leaves) if _height_axes(leaf, insist)]:
@@ -57,7 +58,7 @@ def with_boards(env: gym.Env, spaces: Spaces, insist: bool) -> ObservationLayout
         for i, (leaf, columns) in zip(grids, plain.columns.items(), strict=True):
             cells = numbers[:, columns].reshape(-1, *leaf.shape).astype(np.float32)
             sample = Sample(cells, actions, count)
-            declared = _declared(env.observation_space, leaf)
+            declared = _declared(spaces_of(env)[0], leaf)
             found = _as_board(leaf, sample, declared, insist)
             is_other = _is_picture(leaves[i]) or _is_list(sample)
             if found and (insist or found.has_player or not is_other):

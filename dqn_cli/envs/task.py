@@ -2,17 +2,20 @@
 
 import contextlib
 import logging
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from dqn_cli.envs import atari, reading
 from dqn_cli.envs.actions import ActionLayout
+from dqn_cli.envs.batched import VectorGroup
 from dqn_cli.envs.group import EnvGroup, LocalGroup, Spaces, close_env
 from dqn_cli.envs.observations import ObservationLayout
 from dqn_cli.envs.probe import probe
 from dqn_cli.envs.random_play import random_play
-from dqn_cli.envs.source import EnvLike, Source, wrappers_of
+from dqn_cli.envs.source import EnvLike, Source, attribute, wrappers_of
 from dqn_cli.envs.thresholds import DEFAULT_STEP_CAP, NO_THRESHOLD, Threshold, threshold_of
 from dqn_cli.errors import InputError, RunError
 from dqn_cli.machine import cores
@@ -30,14 +33,17 @@ class Task:
     threshold: Threshold = NO_THRESHOLD
     normaliser: str | None = None  # a wrapper whose running statistics we could not save
     step_limit: int | None
+    step_seconds = 0.0
+    is_batched = False
+    fixed_copies: int | None = None  # of a batched environment whose size is not ours to choose
 
     def __init__(self, env: EnvLike, settings: Settings, like: Spaces | None = None) -> None:
         """`like` has the spaces that a network was trained on, so that boards are read alike."""
-        self.source = Source(env, settings.env_args, settings.max_episode_steps)
+        self.source = Source(env, settings.env_args, settings.max_episode_steps, settings.batched)
         self.atari = atari.options(self.source)
         self._seed = settings.seed
-        self._unused: list[gym.Env] = []
-        self._slow, self._workers = False, 0
+        self._unused: list[Any] = []
+        self._workers = 0
         try:
             self._examine_atari(self.atari) if self.atari else self._examine(settings, like)
         except BaseException:
@@ -45,7 +51,7 @@ class Task:
             raise
         self.step_cap = settings.eval_max_steps or self.step_limit or DEFAULT_STEP_CAP
         self._workers_are_asked_for = settings.workers is not None
-        if settings.workers is not None:
+        if settings.workers is not None and not self.is_batched:
             self._workers = settings.workers
 
     def opens_twice(self) -> bool:
@@ -53,7 +59,7 @@ class Task:
         if self.atari:
             return True
         try:
-            second = self.source.make()
+            second = self.source.make(EVALUATION_COPIES)
             if second.unwrapped is self._unused[0].unwrapped:
                 return False
             second.reset(seed=0)  # many simulators connect only here
@@ -89,11 +95,20 @@ class Task:
 
     def evaluation_copies(self, n_envs: int) -> int:
         """A slow simulator is likely a large one: open no more copies than training may."""
-        return min(EVALUATION_COPIES, n_envs) if self._slow else EVALUATION_COPIES
+        is_slow = self.step_seconds > SLOW_STEP
+        return min(EVALUATION_COPIES, n_envs) if is_slow else EVALUATION_COPIES
 
     def open(self, size: int, local: bool = False) -> EnvGroup:
         if self.atari:
             return atari.AtariGroup(self.atari, size, max(1, self.workers(size)))
+        if self.is_batched:
+            if self._unused and self._unused[0].num_envs != (self.fixed_copies or size):
+                self.close()
+            env = self._unused.pop(0) if self._unused else self.source.make(size)
+            if env.num_envs != (self.fixed_copies or size):
+                close_env(env)
+                raise InputError(f"num_envs={size} made {env.num_envs} copies. Let it make {size}.")
+            return VectorGroup(env, self.spaces)
         if self._workers and not local and (group := self._open_in_workers(size)):
             return group
         while len(self._unused) < size:
@@ -131,18 +146,22 @@ class Task:
         self._workers = cores()
 
     def _examine(self, settings: Settings, like: Spaces | None) -> None:
-        self._unused.append(env := self.source.make())
-        spaces, seconds, cpu_seconds = probe(env, reading.as_declared(env, settings))
+        copies = settings.n_envs if settings.one_instance else EVALUATION_COPIES
+        self._unused.append(env := self.source.make(copies))
+        self.is_batched = isinstance(env, VectorEnv)
+        if self.is_batched and not self.source.chooses_copies():
+            self.fixed_copies = env.num_envs
+        spaces, self.step_seconds, cpu_seconds = probe(env, reading.as_declared(env, settings))
         self.spaces = reading.with_structure(env, spaces, settings, like)
-        self.step_limit = self.source.max_episode_steps
-        if not self.step_limit and env.has_wrapper_attr("_max_episode_steps"):
-            self.step_limit = env.get_wrapper_attr("_max_episode_steps")
+        self.step_limit = self.source.max_episode_steps or attribute(env, "_max_episode_steps")
+        if self.is_batched and not self.step_limit and (spec := env.spec):
+            self.step_limit = spec.kwargs.get("max_episode_steps", spec.max_episode_steps)
         self.threshold = threshold_of(env, self.source, self.step_limit, settings.eval_max_steps)
         # Gymnasium's NormalizeObservation and NormalizeReward have this switch.
         running = [w for w in wrappers_of(env) if getattr(w, "update_running_mean", False)]
         self.normaliser = type(running[0]).__name__ if running else None
-        self._slow = seconds > SLOW_STEP
-        if self._slow and cpu_seconds < seconds / WAITING_WORKERS:
-            self._workers = max(cores(), WAITING_WORKERS)
-        elif self._slow and cores() > 1:
-            self._workers = cores()
+        if self.step_seconds > SLOW_STEP and not self.is_batched:
+            if cpu_seconds < self.step_seconds / WAITING_WORKERS:
+                self._workers = max(cores(), WAITING_WORKERS)
+            elif cores() > 1:
+                self._workers = cores()

@@ -7,16 +7,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from dqn_cli.envs.source import Source, wrappers_of
+from dqn_cli.envs.source import ADDED_BY_MAKE, AnyEnv, Source, attribute, layers_of, wrappers_of
 
 DEFAULT_STEP_CAP = 10_000  # for evaluation, where we know of no step limit
-ADDED_BY_MAKE = (
-    gym.wrappers.TimeLimit,
-    gym.wrappers.OrderEnforcing,
-    gym.wrappers.PassiveEnvChecker,
-    gym.wrappers.HumanRendering,
-    gym.wrappers.RenderCollection,
-)
+NO_CHANGE = {"render_mode", "max_episode_steps", "num_envs", "vectorization_mode", "vector_kwargs"}
 
 
 class Threshold(NamedTuple):
@@ -27,21 +21,18 @@ class Threshold(NamedTuple):
 NO_THRESHOLD = Threshold(None, "the environment has no reward_threshold")
 
 
-def threshold_of(
-    env: gym.Env, source: Source, step_limit: int | None, cut: int | None
-) -> Threshold:
+def threshold_of(env: AnyEnv, source: Source, step_limit: int | None, cut: int | None) -> Threshold:
     """The user's own holds as it is. A registered one holds only for the task as registered.
 
     Neither holds if evaluation is to `cut` episodes sooner than it would by itself.
     """
     if cut and cut < (step_limit or DEFAULT_STEP_CAP):
         return Threshold(None, f"no threshold holds for episodes that are cut at {cut:,} steps")
-    if env.has_wrapper_attr("reward_threshold"):
-        own = env.get_wrapper_attr("reward_threshold")
+    if (own := attribute(env, "reward_threshold", ...)) is not ...:
         origin = "the environment's own reward_threshold"
         return NO_THRESHOLD if own is None else Threshold(float(own), origin)
 
-    made = env.unwrapped.spec
+    made = list(layers_of(env))[-1].spec
     if registered := source.spec():  # its wrappers and its own limit are part of what is registered
         arguments, wrappers = source.arguments, []
         limit = source.max_episode_steps or arguments.get("max_episode_steps")
@@ -62,9 +53,9 @@ def threshold_of(
 
 
 def _changed(arguments: dict[str, Any], registered: EnvSpec) -> list[str]:
-    if not (names := sorted(arguments.keys() - {"render_mode", "max_episode_steps"})):
+    if not (names := sorted(arguments.keys() - NO_CHANGE)):
         return []
-    entry: Any = registered.entry_point
+    entry: Any = registered.entry_point or registered.vector_entry_point
     parameters = inspect.signature(entry if callable(entry) else load_env_creator(entry)).parameters
     usual = {name: parameter.default for name, parameter in parameters.items()} | registered.kwargs
     return [name for name in names if not _same(arguments[name], usual.get(name, ...))]

@@ -13,6 +13,7 @@ import numpy as np
 from dqn_cli.envs.actions import Choice
 from dqn_cli.envs.group import LocalGroup, Spaces, StepResult
 from dqn_cli.envs.observations import Observations
+from dqn_cli.envs.rules import Rule
 from dqn_cli.envs.seeds import seed_globals
 from dqn_cli.envs.source import Source
 from dqn_cli.errors import BadStep, InputError, RunError, interruptible
@@ -26,17 +27,12 @@ BUSY_SECONDS = 2  # for one that is in the middle of a step, and may hang there
 class WorkerGroup:
     """Copy i lives in worker i % workers, so that even a few copies use several workers."""
 
-    seed_lasts, truncation_cuts = 0, False
+    seed_lasts, truncation_cuts, seeds_together = 0.0, False, False
 
     def __init__(self, source: Source, spaces: Spaces, size: int, workers: int, seed: int) -> None:
         self.size = size
-        try:  # an id that only this process has registered travels as its spec
-            recipe = cloudpickle.dumps((source, source.spec(), spaces))
-        except (TypeError, ValueError, pickle.PicklingError) as error:
-            raise InputError(
-                f"The environment cannot be sent to a worker ({error}). Name it as "
-                "file.py:Class, or use --workers 0."
-            ) from error
+        # An id that only this process has registered travels as its spec.
+        recipe = _pickled((source, source.spec(), spaces), "environment", "Class")
         self._workers = [Worker(_serve) for _ in range(min(workers, size))]
         self._cleanup = contextlib.ExitStack()
         self._cleanup.enter_context(reaping(self._workers, BUSY_SECONDS))
@@ -76,6 +72,12 @@ class WorkerGroup:
             observations, rewards, terminated, truncated, dict(sorted(endings.items()))
         )
 
+    def follow(self, rule: Rule | None) -> int:
+        count = len(self._workers)
+        self._ask("follow", list(range(count)), [_pickled(rule, "baseline", "function")] * count)
+        self._answers()
+        return count
+
     def close(self) -> None:
         deadline = time.monotonic() + (BUSY_SECONDS if self._busy else CLOSE_SECONDS)
         with self._cleanup:
@@ -84,7 +86,7 @@ class WorkerGroup:
             for worker in self._workers:
                 worker.stop(max(0, deadline - time.monotonic()))
 
-    def _ask(self, command: str, copies: list[int], values: Sequence[int | None]) -> None:
+    def _ask(self, command: str, copies: list[int], values: Sequence[Any]) -> None:
         count = len(self._workers)
         self._asked = {}
         for row, copy in enumerate(copies):
@@ -111,12 +113,26 @@ def _merge(parts: Sequence[Observations], order: np.ndarray) -> Observations:
     return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
 
+def _pickled(value: Any, what: str, label: str) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except (TypeError, ValueError, pickle.PicklingError) as error:
+        raise InputError(
+            f"The {what} cannot be sent to a worker ({error}). Name it as file.py:{label}, or use "
+            "--workers 0."
+        ) from error
+
+
+def _unpickled(data: bytes, what: str) -> Any:
+    try:
+        return pickle.loads(data)
+    except Exception as error:
+        raise blame(error, f"Sending the {what} to a worker") from error
+
+
 def _open(recipe: bytes, size: int, seed: int) -> LocalGroup:
     seed_globals(seed)
-    try:
-        source, spec, spaces = pickle.loads(recipe)
-    except Exception as error:
-        raise blame(error, "Sending the environment to a worker") from error
+    source, spec, spaces = _unpickled(recipe, "environment")
     if spec and not source.name.is_code:
         gym.registry.setdefault(spec.id, spec)
     return LocalGroup([source.make() for _ in range(size)], spaces)
@@ -133,6 +149,10 @@ def _serve(parent: Channel) -> None:
             try:
                 if command == "step":
                     group.send(copies, values)
-                parent.send(group.receive() if command == "step" else group.reset(copies, values))
+                    parent.send(group.receive())
+                elif command == "reset":
+                    parent.send(group.reset(copies, values))
+                else:
+                    parent.send(group.follow(_unpickled(values[0], "baseline")))
             except (InputError, RunError) as error:
                 parent.send(error)

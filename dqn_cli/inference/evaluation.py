@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from dqn_cli.envs.episodes import Episode
+from dqn_cli.envs.group import EnvGroup
+from dqn_cli.envs.rules import Rule, RuleLike, function_of
 from dqn_cli.envs.seeds import Purpose, episode_seed, seeded_globals
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.envs.task import Task
 from dqn_cli.errors import BadStep, InputError, RunError
 from dqn_cli.inference.policy import Policy, load
 from dqn_cli.inference.rollout import play
+from dqn_cli.inference.yardsticks import Yardstick, play_yardstick
+from dqn_cli.settings import Settings
 
 MAX_EPISODES = 10_000_000
 
@@ -42,6 +46,8 @@ class Evaluation:
     step_cap: int
     info: dict[str, float]
     threshold: float | None
+    baseline_return: float | None = None
+    baseline: Yardstick | None = None
 
     @classmethod
     def of(
@@ -72,7 +78,11 @@ def open_task(
     """The environment to try a policy on, checked to have the spaces that it was trained on."""
     source = policy.source(env, env_args)
     settings = replace(
-        policy.settings, env_args=source.arguments, **policy.spaces.reading, **changes
+        policy.settings,
+        env_args=source.arguments,
+        batched=False,
+        **policy.spaces.reading,
+        **changes,
     )
     task = Task(source.env, settings, like=policy.spaces)
     if not task.spaces.matches(policy.spaces):
@@ -86,7 +96,7 @@ def open_task(
 
 
 def evaluate(
-    checkpoint: str | Path | Policy,
+    checkpoint: str | Path | Policy | Callable[[Any, Any], Any],
     env: EnvLike | None = None,
     *,
     episodes: int = 100,
@@ -94,27 +104,61 @@ def evaluate(
     env_args: dict[str, Any] | None = None,
     max_steps: int | None = None,
     n_envs: int | None = None,
+    baseline: RuleLike | None = None,
 ) -> Evaluation:
-    """Play greedy episodes on seeds that training never uses. `n_envs` changes only the speed."""
+    """Play greedy episodes on seeds that training never uses. `n_envs` changes only the speed.
+
+    A rule, `function(observation, env)`, may be the `baseline` or take the checkpoint's place.
+    """
     if not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes must be from 1 to {MAX_EPISODES:,}.")
     for name, value in ("max_steps", max_steps), ("n_envs", n_envs):
         if value is not None and value < 1:
             raise InputError(f"{name} must be 1 or more.")
-    policy = checkpoint if isinstance(checkpoint, Policy) else load(checkpoint)
-    settings = policy.settings
+    if baseline:
+        function_of(baseline)
+    player = load(checkpoint) if isinstance(checkpoint, str | Path) else checkpoint
+    settings = player.settings if isinstance(player, Policy) else Settings()
     seeds = [episode_seed(seed, Purpose.EVALUATION, number) for number in range(episodes)]
     changes = {"seed": seed, "eval_max_steps": max_steps or settings.eval_max_steps}
+    opener: Callable[..., Task] = open_task if isinstance(player, Policy) else _open_for_rule
     with (
         seeded_globals(seeds[0]),
-        contextlib.closing(open_task(policy, env, env_args, **changes)) as task,
+        contextlib.closing(opener(player, env, env_args, **changes)) as task,
     ):
         task.warn_of_normaliser()
         alone = settings.one_instance or not task.opens_twice()
-        copies = 1 if alone else min(n_envs or task.evaluation_copies(settings.n_envs), episodes)
+        usual = task.evaluation_copies(settings.n_envs)
+        copies = min(n_envs or usual, episodes) if task.is_batched or not alone else 1
         try:
             with contextlib.closing(task.open(copies, local=alone)) as group:
-                played = play(policy.new_actor(task.spaces), group, seeds, task.step_cap)
+                played = _play(player, task, group, seeds)
+                by_rule = _play(baseline, task, group, seeds) if baseline else []
         except BadStep as error:
             raise RunError(f"In evaluation, {error}.") from None
-    return Evaluation.of(played, task.step_cap, task.threshold.value)
+    result = Evaluation.of(played, task.step_cap, task.threshold.value)
+    if not by_rule:
+        return result
+    rule = Yardstick.of([episode.total_reward for episode in by_rule], result.returns)
+    return dataclasses.replace(result, baseline_return=rule.mean, baseline=rule)
+
+
+def _open_for_rule(
+    rule: RuleLike, env: EnvLike | None, env_args: dict[str, Any] | None, **changes: Any
+) -> Task:
+    function_of(rule)
+    if env is None:
+        raise InputError("A rule does not say where it is to play. Name an environment with --env.")
+    # No network reads these spaces, and a rule may choose continuous actions.
+    plain: Any = {"read_observations": "plain", "discretize": 2}
+    return Task(env, Settings(env_args=env_args or {}, **plain, **changes))
+
+
+def _play(
+    player: Policy | RuleLike, task: Task, group: EnvGroup, seeds: list[int]
+) -> list[Episode]:
+    if isinstance(player, Policy):
+        return play(player.new_actor(task.spaces), group, seeds, task.step_cap)
+    with seeded_globals(seeds[0]):
+        rule = Rule(player, task.source)
+        return play_yardstick(rule, task.spaces.actions, group, seeds, task.step_cap)

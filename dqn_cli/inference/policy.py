@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import ArrayLike
 
 from dqn_cli import engines
 from dqn_cli.agent.actor import Actor
@@ -19,6 +19,7 @@ from dqn_cli.engines.base import Engine
 from dqn_cli.envs import atari
 from dqn_cli.envs.actions import ActionLayout, Choice
 from dqn_cli.envs.group import Spaces
+from dqn_cli.envs.observations import Observations, row_count, rows_of, with_rows
 from dqn_cli.envs.source import EnvLike, Source
 from dqn_cli.errors import BadStep, InputError, RunError
 from dqn_cli.settings import loading
@@ -28,6 +29,8 @@ from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
 
+MASK = "action_mask"
+
 
 def load(
     path: str | Path, *, network: str | None = None, device: str = "cpu", engine: str = "auto"
@@ -35,7 +38,7 @@ def load(
     """Open a checkpoint, or a run's best one. A network of your own must be named again."""
     saved = checkpoint.load(path)
     try:
-        return Policy(saved, network=network, device=device, engine=engine)
+        return Policy(saved, network=network, device=device, engine=engine, folder=Path(path))
     except (InputError, RunError):
         raise
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
@@ -77,11 +80,13 @@ class Policy:
         network: str | None = None,
         device: str = "cpu",
         engine: str = "auto",
+        folder: Path = Path(),
     ) -> None:
-        about = saved.about
+        """The user's code may have been copied along, and is looked for near `folder`."""
+        about, self._folder = saved.about, folder
         self.spaces, self.steps = about.spaces, about.steps
         if not network:
-            Name.parse(about.settings.network).require_given("--network")
+            Name.parse(about.settings.network).require_given("--network", folder)
         network = network or about.settings.network
         hardware = loading.checked({"device": device, "engine": engine})
         settings = replace(
@@ -94,11 +99,13 @@ class Policy:
         self.q.engine.load("online", saved.weights)
         self.q.head.restore(about.head)
         self._decode = self.spaces.actions.decoder()
+        self._decode_batch = self.spaces.actions.batch_decoder()
         self._shows_combinations = self.spaces.actions != self.spaces.actions.shown
         self._lock = threading.Lock()  # an engine has one set of buffers
         self._expects_mask = self.spaces.mask_from is not None
-        self._actor = self.new_actor()
+        self._actor, self._blank_actor = self.new_actor(), self.new_actor()
         self._taken: list[Choice] = []  # the action before, unless an episode begins
+        self._beginning: set[int] = set()  # the rows of a batch that `reset` has named
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The expected discounted return of each action, in the environment's reward units.
@@ -109,27 +116,30 @@ class Policy:
         `observation` follows those that `act` has seen, and is not remembered.
         """
         with self._lock, _refusing_misfits():
-            return self._actor.q_values(self._actor.inputs_for(observation, self._taken))[0]
+            return self._actor.q_values(self._inputs_for([observation]))[0]
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best legal action. A mask inside a Dict observation is found by itself."""
-        if mask is None and self.spaces.mask_from == "observation":
-            mask = observation["action_mask"]
-        actions = self.spaces.actions
-        with self._lock, _refusing_misfits():
-            by_combination = self._shows_combinations and actions.masks_combinations(mask)
-            legal = self._legal(mask, actions.shown if by_combination else actions)
-            self._actor.see_raw(observation, self._taken)
-            if by_combination:
-                self._taken = self._actor.greedy_in_parts(legal)
-            else:
-                self._taken = self._actor.greedy(legal)
-            return self._decode(self._taken[0])
+        return self._decode(self._choose([observation], None if mask is None else [mask])[0])
 
-    def reset(self) -> None:
+    def act_batch(self, observations: Any, masks: Any = None) -> Any:
+        """`act` for a list of observations, or for a `VectorEnv`'s, as a batch for its `step`.
+
+        With memory or a frame stack, each row is an episode of its own.
+        """
+        return self._decode_batch(self._choose(observations, masks))
+
+    def reset(self, rows: ArrayLike | None = None) -> None:
+        """Begin a new episode. Of a batch, `rows` may say where, by numbers or by flags."""
         with self._lock:
-            self._actor.keep([])
-            self._taken = []
+            if rows is None:
+                self._actor.keep([])
+                self._taken, self._beginning = [], set()
+            elif self._taken and np.size(rows):
+                try:
+                    self._beginning |= {*np.arange(len(self._taken))[np.ravel(rows)].tolist()}
+                except IndexError:
+                    raise InputError(f"The batch has {len(self._taken)} rows to reset.") from None
 
     def new_actor(self, spaces: Spaces | None = None) -> Actor:
         """An actor with episodes of its own, in an environment with these spaces or training's."""
@@ -140,23 +150,51 @@ class Policy:
         s = self.settings
         trained_on = Name.parse(s.env)
         if env is None:
-            trained_on.require_given("--env")
+            trained_on.require_given("--env", self._folder)
             env = s.env
         # Arguments belong to their environment, which may have moved to another folder.
         given = Name.of(env)
         same = given.label == trained_on.label or "object" in (given.kind, trained_on.kind)
         stored = s.env_args | s.eval_env_args if same else {}
+        if s.batched:  # an id's single form takes a seed for each episode, and can be filmed
+            stored.pop("num_envs", None)
         return Source(env, stored | (env_args or {}), s.max_episode_steps)
 
-    def make_env(self, env: EnvLike | None = None, **arguments: Any) -> gym.Env:
+    def make_env(self, env: EnvLike | None = None, **arguments: Any) -> Any:
         """One environment whose observations this policy takes, with Atari's preprocessing."""
         source = self.source(env, arguments)
         pixels = atari.options(self.source(env))
         return atari.make_single(source) if pixels else source.make()
 
-    def _legal(self, mask: Any, actions: ActionLayout) -> np.ndarray | None:
-        if mask is not None:
-            if not actions.is_possible(legal := actions.legal(mask)):
+    def _inputs_for(self, observations: Any) -> Observations:
+        inputs = self._actor.inputs_for(observations, self._taken)
+        if rows := [row for row in self._beginning if row < row_count(inputs)]:
+            first = self._blank_actor.inputs_for(observations)
+            return with_rows(inputs, rows, rows_of(first, rows))
+        return inputs
+
+    def _choose(self, observations: Any, masks: Any) -> list[Choice]:
+        actions = self.spaces.actions
+        with self._lock, _refusing_misfits():
+            inputs = self._inputs_for(observations)
+            if masks is None and self.spaces.mask_from == "observation":
+                is_list = isinstance(observations, list)
+                masks = [x[MASK] for x in observations] if is_list else observations[MASK]
+            given = [] if masks is None else actions.masks_of_batch(masks)
+            if masks is not None and len(given) != row_count(inputs):
+                raise InputError(f"Got {len(given)} masks for {row_count(inputs)} observations.")
+            by_combination = self._shows_combinations and any(
+                map(actions.masks_combinations, given)
+            )
+            legal = self._legal(given, actions.shown if by_combination else actions)
+            self._actor.inputs, self._beginning = inputs, set()
+            choose = self._actor.greedy_in_parts if by_combination else self._actor.greedy
+            self._taken = choose(legal)
+            return self._taken
+
+    def _legal(self, masks: list[Any], actions: ActionLayout) -> np.ndarray | None:
+        if masks:
+            if not actions.is_possible(legal := actions.legal_rows(masks)).all():
                 raise InputError("The action mask allows no action.")
             return legal
         if self._expects_mask:

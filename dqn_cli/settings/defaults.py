@@ -95,6 +95,8 @@ MEMORY: dict[str, Any] = {
     "average_steps": 400_000,
 }
 HELD_OUT: dict[str, Any] = {"blur_recorded": True, "weight_decay": 0.1, "average_steps": 50_000}
+BATCHED = {"n_envs": 64}  # a batch's step costs little more for being larger
+SLOW_STEP, SLOW = 5e-3, {"eval_share": 0.06}  # from so many seconds a step on
 
 Kind = Literal[
     "numbers", "list", "endless list", "board", "player", "table", "grid", "image", "atari"

@@ -67,6 +67,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "100 combinations.")] = "auto"
     n_envs: Annotated[int, Meta(ge=1, le=4096), about(ENV,
         "Copies of the environment that step together.")] = 16
+    batched: Annotated[bool, about(ENV,
+        "Make an id by its vector_entry_point, which steps all copies in one call.")] = False
     one_instance: Annotated[bool, about(ENV,
         "Open the environment once, for training and evaluation both. Set by itself if a second "
         "copy fails to open.")] = False
@@ -178,8 +180,13 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     search: Annotated[bool, about(EXPLORATION,
         "When training stops making progress, look for new states on purpose.")] = True
 
+    baseline: Annotated[str, about(EVALUATION,
+        "Your own rule, as file.py:function, to score on the same episodes as the policy.")] = ""
     eval_every: Annotated[Count | None, about(EVALUATION,
         "Steps between greedy evaluations. 0: never. Unset: as often as is cheap.")] = None
+    eval_share: Annotated[float, Meta(ge=0.001, le=10), about(EVALUATION,
+        "About so many steps of evaluation for each step of training. Set to 0.06 by itself if a "
+        "step takes 5 ms or more.")] = 0.3
     eval_max_steps: Annotated[Positive | None, about(EVALUATION,
         "Cut evaluation episodes here. Unset: the environment's own limit, or 10,000.")] = None
     best_by: Annotated[str, about(EVALUATION,
@@ -245,6 +252,9 @@ def refuse_contradictions(settings: Settings) -> None:
         "until_return needs evaluations, but eval_every is 0. Drop one.": (
             s.until_return is not None and s.eval_every == 0
         ),
+        "A baseline is scored in evaluations, but eval_every is 0. Drop one.": (
+            bool(s.baseline) and s.eval_every == 0
+        ),
         "eval_env_args needs a second environment, but it opens only once. Run dqn eval with "
         "--env-arg after training.": s.one_instance and bool(s.eval_env_args),
         f"buffer_size {s.buffer_size} is too small for n_envs {s.n_envs} and frame_stack "
@@ -269,4 +279,7 @@ AS_IN_FORMAT_1 = {
     "network_gives_values": False,
     "memory": False,
     "search": False,
+    "batched": False,
+    "baseline": "",
+    "eval_share": 0.3,
 }

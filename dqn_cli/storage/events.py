@@ -19,7 +19,7 @@ from dqn_cli.settings import Settings
 
 DASHBOARD = {
     "How good is the policy?": {
-        "Greedy return": ["eval/return$"],
+        "Greedy return": ["eval/return$", "eval/random_return", "eval/baseline_return"],
         "Return while exploring": ["train/episode_return"],
         "Episode length": [".*/episode_length"],
     },

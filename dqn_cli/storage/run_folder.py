@@ -48,6 +48,17 @@ def refuse_if_taken(path: Path) -> None:
         raise InputError(f"{path} is not an empty folder. Choose another --run-dir.")
 
 
+def set_aside(path: Path) -> Path:
+    """Give a run that is not training a new name, beside its old one."""
+    if Path.cwd().is_relative_to(path := path.resolve()):
+        refuse_if_taken(path)
+    RunFolder.reopen(path).close()
+    with _writing("Choose another --run-dir."):
+        aside = _unused_folder(path.with_name(f"{path.name}_earlier"))
+        aside.rmdir()
+        return path.rename(aside)
+
+
 def new_folder(parent: Path, label: str) -> Path:
     """A folder named after this label and the time, which no other process has got."""
     label = re.sub(r"[^\w.-]+", "_", label).strip("_.-")[:60]

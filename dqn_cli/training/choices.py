@@ -11,6 +11,7 @@ from dqn_cli.agent.replay.buffer import slot_bytes, slots_on_mps
 from dqn_cli.engines.architecture import Architecture, own_network
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.memory import as_seen_by_network
+from dqn_cli.envs.rules import RuleLike, function_of
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.envs.task import Task
 from dqn_cli.errors import InputError
@@ -21,15 +22,15 @@ from dqn_cli.storage.run_folder import CONFIG
 from dqn_cli.storage.snapshot import STATE
 from dqn_cli.training import warm_start
 from dqn_cli.training.reports import stored_result
-from dqn_cli.usercode import Name, needs_two_arguments
+from dqn_cli.usercode import Name, load, needs_two_arguments
 
 log = logging.getLogger(__name__)
 
 LIMITS = ("steps", "until_return", "time_limit", "patience")
-LIMIT_BY_ENDING = {"steps": "steps", "time": "time_limit"}
+LIMIT_BY_ENDING = {"steps": "steps", "time": "time_limit", "on_progress": None}
 CHANGEABLE = (
     *LIMITS, "best_by", "network", "device", "engine", "workers", "threads", "cuda_graph",
-    "checkpoint_every",
+    "checkpoint_every", "baseline",
 )  # fmt: skip
 
 
@@ -44,7 +45,9 @@ def new_run(
             raise InputError("Name an environment, as in: dqn train --env CartPole-v1")
     if chosen.get("init_from"):
         chosen = warm_start.with_network_settings(chosen)
-    if (factory := own_network(chosen.get("network", "auto"))) and needs_two_arguments(factory):
+    if (factory := own_network(chosen.get("network", "auto"))) and needs_two_arguments(
+        load(factory)
+    ):
         chosen["network_gives_values"] = True
     return _anchored(env, chosen)
 
@@ -64,19 +67,31 @@ def resumed_run(
             raise InputError(f"A resumed run keeps its {name}. To change it, {new_run_instead}")
     for name, given in ("env", env), ("network", changes.get("network")):
         if given is None and not (code := Name.parse(stored.get(name, ""))).is_trusted():
-            code.require_given(f"--{name}")
+            code.require_given(f"--{name}", folder)
+    rule = Name.parse(stored.get("baseline", ""))
+    if "baseline" not in changes and not rule.is_trusted():
+        log.warning(f"Going on without the baseline {rule.from_here(folder)}. Name it to score it.")
+        stored["baseline"] = ""
     changed = {name for name in LIMITS if changes.get(name, stored.get(name)) != stored.get(name)}
-    if changed - {"patience"} and (result := stored_result(folder)):
-        # A new limit takes the place of the one that ended the run.
-        stored[LIMIT_BY_ENDING.get(result.stopped_by, "until_return")] = None
+    result = stored_result(folder) if changed - {"patience"} else None
+    if result and (ended_by := LIMIT_BY_ENDING.get(result.stopped_by, "until_return")):
+        stored[ended_by] = None  # a new limit takes its place
     env = stored.get("env", "") if env is None else env
     return _anchored(env, stored | _new_hardware(stored, changes) | changes)
+
+
+def baseline_of(given: RuleLike | None, chosen: dict[str, Any]) -> RuleLike | None:
+    """The rule to score, checked. A function that was given has only its name in the settings."""
+    if rule := given if callable(given) else chosen["baseline"]:
+        function_of(rule)
+    return rule or None
 
 
 def _anchored(env: EnvLike, chosen: dict[str, Any]) -> tuple[EnvLike, dict[str, Any]]:
     """With whole paths, since an environment may change the working directory."""
     network = chosen.get("network", "auto")
     names = {"env": str(Name.of(env)), "network": str(own_network(network) or network)}
+    names["baseline"] = str(Name.of(chosen.get("baseline", "")))
     return names["env"] if isinstance(env, str) else env, chosen | names
 
 
@@ -102,10 +117,18 @@ def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Setti
     values = (
         _defaults(task, bool(chosen.get("eval_env_args")), chosen.get("memory", False)) | chosen
     )
+    if task.step_seconds >= defaults.SLOW_STEP:
+        values = defaults.SLOW | values
+    if (copies := task.fixed_copies) and values.setdefault("n_envs", copies) != copies:
+        raise InputError(
+            f"This batched environment has {copies} copies, so n_envs cannot be "
+            f"{values['n_envs']}. Drop --n-envs, or let its factory take num_envs."
+        )
+    values = defaults.BATCHED | values if task.is_batched else values
     task.warn_of_normaliser() if resuming else task.refuse_normaliser()
     needs_copies = values.get("n_envs") != 1 or values.get("eval_every") != 0
     if values.get("one_instance") or (needs_copies and not task.opens_twice()):
-        values |= {"one_instance": True, "n_envs": 1, "workers": 0}
+        values |= {"one_instance": True, "workers": 0} | ({} if task.is_batched else {"n_envs": 1})
     settings = Settings(**values)
     refuse_contradictions(settings)
     settings = engines.choose(Architecture.of(task.spaces, settings), settings)

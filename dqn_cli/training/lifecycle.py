@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from dqn_cli.display import notebook
 from dqn_cli.envs.episodes import Episodes
 from dqn_cli.envs.fingerprint import fingerprint
+from dqn_cli.envs.rules import RuleLike
 from dqn_cli.envs.seeds import Purpose, episode_seed, seed_globals, seeded_globals
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.envs.task import Task
@@ -24,7 +26,7 @@ from dqn_cli.errors import (
     WriteError,
 )
 from dqn_cli.settings import Settings
-from dqn_cli.storage.run_folder import RunFolder, refuse_if_taken
+from dqn_cli.storage.run_folder import RunFolder, is_run, refuse_if_taken, set_aside
 from dqn_cli.training import choices, signals, warm_start
 from dqn_cli.training.metrics import Metrics
 from dqn_cli.training.parts import Parts, saved_spaces
@@ -32,6 +34,7 @@ from dqn_cli.training.reports import Progress, Result, command, stored_result, s
 from dqn_cli.training.run import Run, limit_reached
 from dqn_cli.training.validation.player import Player
 from dqn_cli.training.validation.validator import Validator
+from dqn_cli.training.yardsticks import Yardsticks
 from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
@@ -47,11 +50,12 @@ class NothingLeft(Exception):
 @contextmanager
 def open_run(
     env: EnvLike | None,
+    baseline: RuleLike | None,
     flags: dict[str, Any],
     config_file: str | Path | None,
     run_dir: str | Path | None,
     resume: str | Path | None,
-    on_progress: Callable[[Progress], None] | None,
+    listeners: list[Callable[[Progress], bool]],
 ) -> Iterator[Run]:
     if resume and (config_file or run_dir):
         raise InputError(
@@ -59,6 +63,9 @@ def open_run(
         )
     path = Path(run_dir).expanduser() if run_dir else None
     home = Path.cwd()  # before an environment can change it
+    flags = flags if baseline is None else flags | {"baseline": str(Name.of(baseline))}
+    # A notebook's cell is made to be run again, and its later cells are to find the newest run.
+    is_rerun = path and is_run(path) and notebook.is_open()
     with ExitStack() as stack:
         # Whatever can be refused comes before anything is written.
         folder = None
@@ -67,40 +74,44 @@ def open_run(
             env, chosen = choices.resumed_run(folder.name, env, flags)
         else:
             env, chosen = choices.new_run(env, flags, config_file)
-            if path:
+            if path and not is_rerun:
                 refuse_if_taken(path)
+        baseline = choices.baseline_of(baseline, chosen)
         identity = fingerprint(env)
         stack.enter_context(seeded_globals(chosen.get("seed", 0)))
         like = (folder and saved_spaces(folder)) or warm_start.trained_spaces(chosen)
         task = stack.enter_context(closing(choices.open_task(env, chosen, like)))
         settings = choices.resolve(task, chosen, resuming=bool(resume))
-        parts = _assemble(task, settings, stack)
+        parts = _assemble(task, settings, baseline, stack)
         try:
             _go_on(parts, folder) if folder else _begin(parts)
         except BadStep as error:
             raise _at_step(error, parts.agent.steps) from None
 
         check_signals = stack.enter_context(signals.deferred())
-        names = Name.parse(settings.env), Name.parse(settings.network)
+        names = [*map(Name.parse, (settings.env, settings.network, settings.baseline))]
+        if path and is_rerun:
+            log.warning(f"The run that was in {path} is now in {set_aside(home / path)}.")
         folder = folder or stack.enter_context(closing(RunFolder.create(path, names[0], home)))
         for name in names:
             name.remember()
         workers = 0 if settings.one_instance else task.workers(settings.n_envs)
         description = summary(settings, parts.validator.goal, identity)
-        run = Run(folder, parts, description, workers, check_signals, on_progress)
+        run = Run(folder, parts, description, workers, check_signals, listeners)
         # Overflow shows as a loss that is not finite, which is reported with its step.
         with closing(run), _one_way_out(run), np.errstate(over="ignore", invalid="ignore"):
             yield run
 
 
-def _assemble(task: Task, s: Settings, stack: ExitStack) -> Parts:
+def _assemble(task: Task, s: Settings, baseline: RuleLike | None, stack: ExitStack) -> Parts:
     agent = choices.build_agent(task, s)
     stack.enter_context(agent.q.engine.training())
     group = stack.enter_context(closing(task.open(s.n_envs, local=s.one_instance)))
     episodes = Episodes(group, s, len(task.spaces.actions.spans))
-    player = stack.enter_context(closing(Player(task, agent, episodes, s)))
+    player = stack.enter_context(closing(Player(task, agent, episodes, s, baseline)))
     validator = Validator(s, player.goal.value, player.play)
-    return Parts(s, task.spaces, agent, episodes, player, validator, Metrics(agent))
+    yardsticks = Yardsticks(player.play_yardstick, s)
+    return Parts(s, task.spaces, agent, episodes, player, validator, Metrics(agent), yardsticks)
 
 
 def _begin(parts: Parts) -> None:
@@ -119,7 +130,9 @@ def _go_on(parts: Parts, folder: RunFolder) -> None:
     if result := stored_result(folder.name):
         same_limits = all(getattr(before, n) == getattr(now, n) for n in choices.LIMITS)
         ends_alike = same_limits and result.goal == parts.validator.goal
-        if limit_reached(parts) or (ends_alike and result.stopped_by != "time"):
+        if limit_reached(parts) or (
+            ends_alike and result.stopped_by not in ("time", "on_progress")
+        ):
             log.warning(
                 f"Nothing is left: {folder.name} has finished. "
                 f"To go on, add --steps with more than {parts.agent.steps:,}."

@@ -1,12 +1,13 @@
 """The training loop: act, step, store, learn."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from dqn_cli.display import notebook
+from dqn_cli.envs.rules import RuleLike
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.training.lifecycle import NothingLeft, open_run
-from dqn_cli.training.reports import Progress, Result
+from dqn_cli.training.reports import OnProgress, Result, listener
 from dqn_cli.training.run import Run
 
 
@@ -16,18 +17,25 @@ def train(
     config: str | Path | None = None,
     run_dir: str | Path | None = None,
     resume: str | Path | None = None,
-    on_progress: Callable[[Progress], None] | None = None,
+    baseline: RuleLike | None = None,
+    on_progress: OnProgress | None = None,
     **settings: Any,
 ) -> Result:
     """Train on an id, module:Id, file.py:Name, or a function that makes the environment.
 
     `settings` are those of `dqn train --help`, and override those of the `config` file.
+    `on_progress` is called about ten times a second, and stops the run by returning `True`.
     """
+    cell = notebook.Cell() if notebook.is_open() else None
+    listeners = [listener(each) for each in (cell and cell.show, on_progress) if each]
     try:
-        with open_run(env, settings, config, run_dir, resume, on_progress) as run:
-            return loop(run)
+        with open_run(env, baseline, settings, config, run_dir, resume, listeners) as run:
+            result = loop(run)
     except NothingLeft as finished:
         return finished.result
+    if cell:
+        cell.end(result)
+    return result
 
 
 def loop(run: Run) -> Result:

@@ -39,6 +39,7 @@ class Metrics:
 
     def note_evaluation(self, played: list[Episode], step_cap: int) -> None:
         self.pending |= _means("eval", played, "return") | {"eval/episodes": len(played)}
+        self.pending["eval/return_std"] = float(np.std([e.total_reward for e in played], ddof=1))
         if capped := sum(episode.capped for episode in played):
             self.pending["eval/capped"] = capped
             self._say_once(

@@ -21,6 +21,7 @@ from dqn_cli.training.metrics import Metrics, MetricsState
 from dqn_cli.training.validation import stored
 from dqn_cli.training.validation.player import Player
 from dqn_cli.training.validation.validator import Validator
+from dqn_cli.training.yardsticks import Yardsticks
 from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ class Parts:
     player: Player
     validator: Validator
     metrics: Metrics
+    yardsticks: Yardsticks
     seconds: float = 0  # of training, up to the latest save
 
     def save(self, folder: RunFolder) -> None:
@@ -102,8 +104,8 @@ class Parts:
         if lost := self.agent.rejoin(self.episodes):
             log.warning(
                 f"{len(lost)} of {self.settings.n_envs} episodes could not be brought back, and "
-                "restart: the environment does not repeat itself for a seed, or they were very "
-                "long. The run goes on, but not exactly as an unbroken one."
+                "restart: the environment does not repeat itself for a seed, or its seed was very "
+                "long ago. The run goes on, but not exactly as an unbroken one."
             )
 
     def _refuse_changes(self, saved: RunState, folder: RunFolder) -> None:

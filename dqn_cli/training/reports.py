@@ -3,19 +3,22 @@
 import dataclasses
 import platform
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from dqn_cli import __version__
 from dqn_cli.envs.group import Spaces
+from dqn_cli.inference.yardsticks import Yardstick
 from dqn_cli.machine import shell_command
 from dqn_cli.settings import Settings
 from dqn_cli.storage.checkpoint import BEST, LAST
 from dqn_cli.storage.logs import Row
 from dqn_cli.storage.run_folder import read_summary
-from dqn_cli.usercode import Name
+from dqn_cli.usercode import Name, needs_two_arguments
 
 LIBRARIES = ("numpy", "gymnasium", "llvmlite", "torch", "ale_py")
 
@@ -31,6 +34,22 @@ class Progress:
     goal: float | None
     goal_origin: str  # where the goal comes from, or why there is none
     rows: list[Row]  # the metrics so far
+    new_rows: list[Row]  # those since the last report
+    is_batched: bool
+
+
+OnProgress = Callable[[Progress], Any] | Callable[[Progress, list[Row]], Any]
+
+
+def listener(on_progress: Any) -> Callable[[Progress], bool]:
+    """It says whether to stop. Only `True` does, since loggers return all sorts of things."""
+    takes_rows = needs_two_arguments(on_progress)
+
+    def listen(progress: Progress) -> bool:
+        answer = on_progress(progress, progress.new_rows) if takes_rows else on_progress(progress)
+        return answer is True or answer is np.True_
+
+    return listen
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,11 +67,15 @@ class Result:
     best_return: float | None  # over new episodes, which had no part in picking the policy
     best_episodes: int
     best_steps: int
-    stopped_by: str  # solved, steps, time, plateau or cap
+    stopped_by: str  # solved, steps, time, plateau, cap or on_progress
     device: str
     engine: str
     best_ci95: list[float] | None = None
     hidden_disasters: int = 0  # those of training, if the episodes were too few to rule them out
+    random_return: float | None = None
+    baseline_return: float | None = None
+    yardsticks: dict[str, Yardstick] = dataclasses.field(default_factory=dict)  # more of those two
+    advice: list[str] = dataclasses.field(default_factory=list)
 
 
 def summary(settings: Settings, goal: float | None, fingerprint: str | None) -> dict[str, Any]:
@@ -85,6 +108,7 @@ def stored_result(folder: Path) -> Result | None:
 
 def command(words: list[object], settings: Settings) -> str:
     """A dqn command for a shell, naming the user's own code, as reopening a run requires."""
-    for option, name in ("--env", settings.env), ("--network", settings.network):
-        words = [*words, option, name] if Name.parse(name).is_importable else words
+    for option, text in ("--env", settings.env), ("--network", settings.network):
+        if (name := Name.parse(text)).is_importable:
+            words = [*words, option, name.from_here()]
     return shell_command("dqn", *words)

@@ -8,19 +8,24 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from dqn_cli.inference.yardsticks import Yardstick
 from dqn_cli.storage.checkpoint import BEST, LAST
 from dqn_cli.storage.logs import MetricsLog
 from dqn_cli.storage.run_folder import CONFIG, SUMMARY, RunFolder
+from dqn_cli.training.advice import Evidence, advise
+from dqn_cli.training.advice.hidden_state import history_helps
 from dqn_cli.training.parts import Parts
 from dqn_cli.training.reports import Progress, Result, result_paths
 from dqn_cli.training.schedule import Schedule
 from dqn_cli.training.validation import stored
 from dqn_cli.training.validation.statistics import FIRST_ROUND
 from dqn_cli.training.validation.validator import Verdict
+from dqn_cli.training.yardsticks import BASELINE, RANDOM
 
 log = logging.getLogger(__name__)
 
 MOST_STEPS = 10_000_000
+FINAL_VALIDATION_TIME = 0.35  # of the time that is left. The test and the yardsticks need the rest.
 
 
 def limit_reached(parts: Parts) -> str:
@@ -47,14 +52,14 @@ class Run:
         summary: dict[str, Any],
         workers: int,
         check_signals: Callable[[], None],
-        on_progress: Callable[[Progress], None] | None,
+        listeners: list[Callable[[Progress], bool]],
     ) -> None:
         self.folder, self._parts, self._summary, self._workers = folder, parts, summary, workers
         self.settings, self.agent, self.episodes = parts.settings, parts.agent, parts.episodes
         self._validator, self._player, self._metrics = parts.validator, parts.player, parts.metrics
         self.check_signals = self._player.check_signals = check_signals
-        self._on_progress = on_progress
-        self._finishing = False
+        self._listeners, self._rows_told = listeners, len(self._metrics.rows)
+        self._finishing = self._is_told_to_stop = False
         if self.settings.eval_every != 0:
             stored.inherit(self._validator, folder.path / BEST, self.settings)
         self._policy_in_file = self._validator.inherited and self._validator.inherited.policy
@@ -76,7 +81,8 @@ class Run:
     def reason_to_stop(self) -> str:
         """A `stopped_by`, or nothing if the run goes on."""
         out_of_time = time.monotonic() >= self._schedule.end_of_training
-        return limit_reached(self._parts) or ("time" if out_of_time else "")
+        told = "on_progress" if self._is_told_to_stop else ""
+        return limit_reached(self._parts) or told or ("time" if out_of_time else "")
 
     def report_is_due(self) -> bool:
         return time.monotonic() >= self._schedule.progress_time
@@ -84,7 +90,9 @@ class Run:
     def evaluate(self, final: bool = False) -> None:
         """Let the current policy challenge the best one."""
         schedule = self._schedule
-        deadline = schedule.end_of_final_validation() if final else schedule.end_of_training
+        deadline = (
+            schedule.deadline_after(FINAL_VALIDATION_TIME) if final else schedule.end_of_training
+        )
         self._note_training()
         policy = self._player.current_policy()
         played = self._validator.validate(policy, self.agent.steps, deadline, final)
@@ -95,6 +103,9 @@ class Run:
         self._metrics.note_evaluation(played, self._player.step_cap)
         self._keep_champion()
         self._metrics.check_best_by(self.settings.best_by)
+        yardsticks = self._parts.yardsticks
+        yardsticks.catch_up(self.agent.steps, schedule.seconds(), deadline)
+        self._metrics.pending |= yardsticks.metrics()
         if not final:
             self._player.hand_back()
 
@@ -104,7 +115,8 @@ class Run:
         if not (self._player.first_round_seconds or self._finishing or not self.agent.steps):
             self._schedule.leave_time_for(self._guess_round_seconds())
         self.folder.write(self._mind_folder)
-        if self._on_progress:
+        rows = self._metrics.rows
+        if self._listeners:
             progress = Progress(
                 run_dir=self.folder.name,
                 settings=self.settings,
@@ -114,9 +126,13 @@ class Run:
                 seconds=self._schedule.seconds(),
                 goal=self._player.goal.value,
                 goal_origin=self._player.goal.origin,
-                rows=self._metrics.rows,
+                rows=rows,
+                new_rows=rows[self._rows_told :],
+                is_batched=self.episodes.group.seeds_together,
             )
-            self._on_progress(progress)
+            self._rows_told = len(rows)
+            for listen in self._listeners:
+                self._is_told_to_stop |= listen(progress)
 
     def log(self) -> None:
         """Write a row of metrics."""
@@ -134,19 +150,26 @@ class Run:
     def finish(self, stopped_by: str) -> Result:
         # Save first: a longer run would not evaluate here, so it must not resume from what follows.
         self.save()
-        self._finishing, steps, verdict = True, self.agent.steps, Verdict()
+        self._finishing, s, steps = True, self.settings, self.agent.steps
         self._note_training()
-        if self.settings.eval_every != 0 and self._validator.standing.validated_at < steps:
-            self.evaluate(final=True)
+        sees_past = s.memory or s.frame_stack > 1
+        hides = not (s.eval_every == 0 or sees_past or self._validator.solved)
+        hides = hides and history_helps(self.agent)  # now, so that the episodes make room for it
+        verdict, yardsticks = self._conclude() if s.eval_every != 0 else (Verdict(), {})
         self._validator.settle_for(self._player.current_policy(), steps)
-        if self.settings.eval_every != 0:
-            verdict = self._validator.conclude(steps, self._schedule.end_of_run)
-            if verdict.mean is None:
-                log.warning("The time limit left no time to test the policy. Use dqn eval.")
         self._keep_champion()
+        scores = {name: Yardstick.of(own, verdict.returns) for name, own in yardsticks.items()}
         self.log()
         self.report()
-        result = self._result(stopped_by, verdict)
+        seen = self._metrics.rows, self._validator.standing, verdict, yardsticks.get(RANDOM, [])
+        means = {name: own.mean for name, own in scores.items()}
+        result = dataclasses.replace(
+            self._result(stopped_by, verdict),
+            random_return=means.get(RANDOM),
+            baseline_return=means.get(BASELINE),
+            yardsticks=scores,
+            advice=advise(Evidence(s, self.agent, *seen, stopped_by, hides)),
+        )
         self._write_summary(result=dataclasses.asdict(result))
         return result
 
@@ -156,7 +179,9 @@ class Run:
             return None
         mean, count = statistics.fmean(best.card.returns), len(best.card)
         self._write_summary(
-            so_far=dataclasses.asdict(self._result("signal", Verdict(mean, None, count)))
+            so_far=dataclasses.asdict(
+                self._result("signal", Verdict(mean, None, best.card.returns))
+            )
         )
         return (
             f"The best policy so far, from step {best.card.steps:,}, returned {mean:,.5g} over the "
@@ -166,6 +191,18 @@ class Run:
     def close(self) -> None:
         self._log.flush()
         self._log.close()
+
+    def _conclude(self) -> tuple[Verdict, dict[str, list[float]]]:
+        """Test the best policy. Also returns the yardsticks' returns on the same episodes."""
+        steps, schedule = self.agent.steps, self._schedule
+        if self._validator.standing.validated_at < steps:
+            self.evaluate(final=True)
+        self._validator.settle_for(self._player.current_policy(), steps)
+        verdict = self._validator.conclude(steps, schedule.end_of_run)
+        if verdict.mean is None:
+            log.warning("The time limit left no time to test the policy. Use dqn eval.")
+        yardsticks = self._parts.yardsticks
+        return verdict, yardsticks.beside(verdict, schedule.seconds(), schedule.end_of_run)
 
     def _note_training(self) -> None:
         self._metrics.note_training(self.episodes.finished)
@@ -222,11 +259,11 @@ class Run:
             solved=verdict.solved,
             goal=self._validator.goal,
             best_return=verdict.mean,
-            best_episodes=verdict.episodes,
+            best_episodes=len(verdict.returns),
             best_steps=best.card.steps if best else steps,
             stopped_by=stopped_by,
             device=self.settings.device,
             engine=self.settings.engine,
-            best_ci95=verdict.ci95 and list(verdict.ci95),
+            best_ci95=verdict.ci95,
             hidden_disasters=verdict.hidden_disasters,
         )

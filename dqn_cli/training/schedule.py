@@ -8,6 +8,8 @@ from dqn_cli.settings import Settings
 SAVE_SECONDS, LONGEST_UNSAVED_SECONDS, SAVE_SHARE = 30, 180, 0.02
 PROGRESS_SECONDS = 0.1
 CLOSING_SHARE, MOST_CLOSING_SHARE = 0.06, 0.5  # of a time limit, for the last episodes
+ROUNDS = 5  # of episodes, that must fit in then
+ADVICE_SHARE, ADVICE_SECONDS = 0.05, 0.15
 LAST_WRITES_SHARE, LAST_WRITES_SECONDS = 0.03, 0.2
 
 
@@ -44,10 +46,11 @@ class Schedule:
         """End training in time for a save, and for a few rounds of episodes of this duration."""
         self._round_seconds = round_seconds
         if self._limit:
-            closing = max(CLOSING_SHARE * self._limit, 4 * round_seconds) + self._save_seconds
+            closing = max(CLOSING_SHARE * self._limit, ROUNDS * round_seconds) + self._save_seconds
+            closing += min(ADVICE_SHARE * self._limit, ADVICE_SECONDS)
             self.end_of_training = self.end_of_run - min(closing, MOST_CLOSING_SHARE * self._limit)
 
-    def end_of_final_validation(self) -> float:
-        """It gets the smaller part of the time that is left, and the test gets the rest."""
+    def deadline_after(self, share: float) -> float:
+        """The end of this share of the time that is left."""
         now = time.monotonic()
-        return now + 0.45 * (self.end_of_run - now)
+        return now + share * (self.end_of_run - now)

@@ -32,7 +32,7 @@ def with_network_settings(chosen: dict[str, Any]) -> dict[str, Any]:
     file = checkpoint.find(chosen["init_from"])
     trained = checkpoint.load(file).about.settings
     if not chosen.get("network"):
-        Name.parse(trained.network).require_given("--network")
+        Name.parse(trained.network).require_given("--network", file)
     for name in BODY:
         if chosen.get(name, value := getattr(trained, name)) != value:
             raise InputError(

@@ -10,7 +10,7 @@ Observations live on the learner's device. The links are bookkeeping, and stay o
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy, deepcopy
 from typing import Any
 
@@ -151,20 +151,25 @@ class ReplayBuffer:
         next_observations: Observations,
         ended: list[int],
         greedy: ArrayLike,
+        idle: Sequence[int] = (),
         **columns: ArrayLike,
     ) -> None:
         """`add` without its conversions. `ended` lists the copies whose episodes end here.
 
         A `terminal` step gets a discount of 0. That is a separate fact: after a lost life, the
-        episode and its frame stack go on.
+        episode and its frame stack go on. An `idle` copy took no step, and brings the first
+        observation of its next episode.
         """
-        if starting := self._starting:
+        if starting := [i for i in self._starting if i not in idle]:
             first = {name: values[starting] for name, values in observations.items()}
             self._latest[starting] = self.written + self._copies[: len(starting)]
             self._append(len(starting), first, {"back": 0, "reward": 0})
         slots = self._copies + self.written
+        back = slots - self._latest
+        for row in idle:
+            back[row] = 0
         step = {
-            "back": slots - self._latest,
+            "back": back,
             "action": actions,
             "reward": rewards,
             "terminated": terminal,
@@ -213,6 +218,11 @@ class ReplayBuffer:
     def before(self, slots: np.ndarray) -> np.ndarray:
         """The slots from which these steps were taken. An episode's first one is its own."""
         return (slots - self.columns["back"][slots]) % self.capacity
+
+    def seen_at(self, slots: np.ndarray) -> Observations:
+        """The observations in these slots, on the host."""
+        rows, device = self.device.put(slots), self.device
+        return {name: device.get(device.take(x, rows)) for name, x in self.observations.items()}
 
     def slots_since(self, written: int, chunk: int) -> Iterator[np.ndarray]:
         """Those that came after `written` and are still held, oldest first, a chunk at a time."""

@@ -45,12 +45,9 @@ class Binning:
         return np.rint((features - start) / width).clip(-farthest, farthest).astype(np.int32)
 
     def _stored(self, slots: np.ndarray) -> np.ndarray:
-        fields, device, chunks = self._replay.observations, self._replay.device, []
-        for start in range(0, len(slots), CHUNK):  # large observations are not copied all at once
-            rows = device.put(slots[start : start + CHUNK])
-            seen = {name: device.get(device.take(x, rows)) for name, x in fields.items()}
-            chunks.append(self._features(seen))
-        return np.vstack(chunks)
+        starts = range(0, len(slots), CHUNK)  # large observations are not copied all at once
+        chunks = (self._replay.seen_at(slots[start : start + CHUNK]) for start in starts)
+        return np.vstack([*map(self._features, chunks)])
 
     def _features(self, observations: Observations) -> np.ndarray:
         parts = []

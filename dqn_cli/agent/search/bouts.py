@@ -11,8 +11,9 @@ REST = 1 / 2  # the share that pass after the first bout. Later rests are longer
 ENOUGH, ENOUGH_IF_ALIKE = 150, 8  # episodes in a quarter of the run, to tell that it has stalled
 DOUBT = 1.5  # where returns differ, the run must grow by this factor while it seems stalled
 CLEARLY = 3  # standard errors
-FINDING = 1.02  # by this factor what has been found must grow,
-DRY_SPELL = 1.5  # while the run grows by this one, for a bout to go on
+# For a bout to go on, its finds must grow by one of the first factors while the run grows by the
+# last. Where returns differ there is something else to learn from, so search must find more.
+FINDING, FINDING_IF_ALIKE, DRY_SPELL = 1.2, 1.02, 1.5
 # The share of a bout's episodes that do not search. Once search has something to show, the policy
 # needs more of its own: only they correct the values of actions that search never takes.
 FEW_PLAIN, MANY_PLAIN = 0.15, 0.6
@@ -26,7 +27,7 @@ class Tally(NamedTuple):
     episodes: int = 0
     total: float = 0
     squares: float = 0
-    repeats: int = 0  # those with the very return of the episode before
+    repeats: int = 0  # those with the very return of the plain episode before
 
     def plus(self, other: "Tally") -> "Tally":
         return Tally(*map(operator.add, self, other))
@@ -69,7 +70,7 @@ class Bouts(msgspec.Struct):
     gaining_at: int = 0  # the last review at which the plain episodes had gained
     finding_at: int = 0  # the last review at which the finds had grown
     found: int = 0  # by then, or by the start of this bout
-    last_return: float = 0
+    last_return: float = 0  # of a plain episode
     plain: Tally = Tally()  # the episodes of this period
     searched: Tally = Tally()
     periods: list[tuple[int, Tally]] = []  # each one's last step and plain episodes
@@ -81,18 +82,18 @@ class Bouts(msgspec.Struct):
     def note(self, episode_return: float, searched: bool) -> None:
         repeats = int(episode_return == self.last_return)
         episode = Tally(1, episode_return, episode_return**2, repeats)
-        self.last_return = episode_return
         if searched:
             self.searched = self.searched.plus(episode)
         else:
-            self.plain = self.plain.plus(episode)
+            self.plain, self.last_return = self.plain.plus(episode), episode_return
 
     def review(self, steps: int, found: int) -> None:
         self.periods = [x for x in self.periods if x[0] > steps / 4] + [(steps, self.plain)]
         earlier, lately = self._quarters()
-        if not self.found <= found <= FINDING * self.found:  # they shrink if noise is left out
+        enough = self.found * (FINDING_IF_ALIKE if lately.is_alike else FINDING)
+        if not self.found <= found <= enough:  # they shrink if noise is left out
             self.finding_at, self.found = steps, found
-        is_finding = steps < DRY_SPELL * self.finding_at
+        is_finding = steps < DRY_SPELL * max(self.finding_at, self.began_at * lately.is_alike)
         if lately.beats(earlier):
             self.gaining_at = steps
         if not self.searching:

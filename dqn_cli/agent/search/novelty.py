@@ -25,6 +25,7 @@ class NoveltyState(msgspec.Struct):
     counted: int
     repriced: int
     found: int
+    episodes: int
     arrays: list[np.ndarray]
 
 
@@ -34,6 +35,7 @@ class Novelty:
         self._horizon = np.float32(1 / (1 - gamma))
         self._counted = self._repriced = 0  # like the replay's `written`
         self.found = 0  # the states that had a pair of values never seen before
+        self._episodes = 0  # that began in the counted slots
         self._counts = np.zeros(2**TABLE_BITS, np.int32)
         self._tried = np.zeros(2**TABLE_BITS, bool)  # by a hash of a state and an output
         self._rarest = np.zeros(replay.capacity, np.int32)  # each slot's place among the counts
@@ -68,13 +70,16 @@ class Novelty:
     def leave_out_noise(self) -> None:
         """If the bins change, count afresh."""
         if self._binning.leave_out_noise():
-            self._counts[:] = self._counted = self.found = 0
+            self._counts[:] = self._counted = self.found = self._episodes = 0
 
     def state(self) -> NoveltyState:
-        return NoveltyState(self._counted, self._repriced, self.found, self._arrays())
+        return NoveltyState(
+            self._counted, self._repriced, self.found, self._episodes, self._arrays()
+        )
 
     def restore(self, state: NoveltyState) -> None:
         self._counted, self._repriced, self.found = state.counted, state.repriced, state.found
+        self._episodes = state.episodes
         for own, saved in zip(self._arrays(), state.arrays, strict=True):
             own[:] = saved
 
@@ -97,6 +102,7 @@ class Novelty:
         counts = self._counts[places]
         self._rarest[slots] = places[np.arange(len(slots)), counts.argmin(axis=1)]
         self.found += len(np.unique(cells[counts.min(axis=1) == 0]))
+        self._episodes += int(np.count_nonzero(columns["back"][slots] == 0))
         np.add.at(self._counts, places, np.int32(1))
         self._price(slots, self._is_first_visit(slots))
 
@@ -110,7 +116,9 @@ class Novelty:
     def _price(self, slots: np.ndarray | slice, earns: np.ndarray) -> None:
         counts = self._counts[self._rarest[slots]].astype(np.float32)
         # A terminal step earns as if it were repeated for ever, or search would shun every goal.
-        repeats = np.where(self._replay.columns["terminated"][slots], self._horizon, np.float32(1))
+        # But the more of the episodes end there, the less, or a sure reward would hold it captive.
+        for_ever = np.maximum(1, self._horizon * (1 - counts / max(self._episodes, 1)))
+        repeats = np.where(self._replay.columns["terminated"][slots], for_ever, 1)
         self.bonuses[slots] = earns * repeats * np.maximum(counts, 1) ** -DECAY
 
     def _tries(self, cells: np.ndarray, outputs: np.ndarray) -> np.ndarray:

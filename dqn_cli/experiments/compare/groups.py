@@ -22,7 +22,7 @@ from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
 
-NO_EFFECT = ("workers", "threads", "checkpoint_every")
+NO_EFFECT = ("workers", "threads", "checkpoint_every", "baseline")
 NOT_GROUPING = ("env", "seed", *NO_EFFECT)
 DEFAULTS = msgspec.json.decode(msgspec.json.encode(Settings()))
 

@@ -9,7 +9,7 @@ from dqn_cli.usercode import Name
 
 def own_code(settings: dict[str, Any]) -> dict[str, Name]:
     """Those of a run's settings that name the user's code."""
-    names = {key: Name.parse(settings.get(key, "")) for key in ("env", "network")}
+    names = {key: Name.parse(settings.get(key, "")) for key in ("env", "network", "baseline")}
     return {key: name for key, name in names.items() if name.is_code}
 
 

@@ -126,4 +126,4 @@ def _slug(text: str) -> str:
 def _anchored(name: str, value: Any) -> Any:
     if name == "init_from" and value:
         return str(Path(value).expanduser().resolve())
-    return str(Name.of(value)) if name in ("env", "network") else value
+    return str(Name.of(value)) if name in ("env", "network", "baseline") else value

@@ -47,6 +47,7 @@ def _check_run(env: EnvLike, flags: dict[str, Any], remote: bool, scored: bool) 
             usercode.load(name)
         except RunError as error:
             raise InputError(str(error)) from None
+    choices.baseline_of(None, chosen)
     with closing(choices.open_task(env, chosen)) as task:
         s = choices.resolve(task, chosen)
         if scored and s.eval_every == 0:

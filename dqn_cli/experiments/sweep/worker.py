@@ -43,8 +43,8 @@ def run(job: Job, send: Callable[[Event], None]) -> None:
     settings = dict(job.settings)
     name = settings.pop("env")
     if is_run(job.folder):
-        own_network = {"network": settings["network"]} if "network" in settings else {}
-        train(job.factory or name, resume=job.folder, on_progress=report, **own_network)
+        own_code = {key: settings[key] for key in ("network", "baseline") if key in settings}
+        train(job.factory or name, resume=job.folder, on_progress=report, **own_code)
     else:
         train(job.factory or name, run_dir=job.folder, on_progress=report, **settings)
 

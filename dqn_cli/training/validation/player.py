@@ -1,4 +1,4 @@
-"""Play a run's greedy policies, on copies of the environment that are kept for that."""
+"""Play a run's greedy policies and its yardsticks, on copies of the environment kept for that."""
 
 import contextlib
 import time
@@ -10,20 +10,31 @@ from dqn_cli.agent.actor import Actor
 from dqn_cli.agent.agent import Agent
 from dqn_cli.envs.episodes import Episode, Episodes
 from dqn_cli.envs.group import EnvGroup
+from dqn_cli.envs.rules import Rule, RuleLike
 from dqn_cli.envs.seeds import Purpose, episode_seed, seeded_globals
 from dqn_cli.envs.task import Task
 from dqn_cli.envs.thresholds import Threshold
 from dqn_cli.errors import InputError
 from dqn_cli.inference.rollout import play
+from dqn_cli.inference.yardsticks import play_yardstick
 from dqn_cli.settings import Settings
 from dqn_cli.storage.checkpoint import About, Checkpoint
 from dqn_cli.training.validation.statistics import FIRST_ROUND
+from dqn_cli.training.yardsticks import BASELINE
 
 
 class Player:
-    def __init__(self, task: Task, agent: Agent, episodes: Episodes, settings: Settings) -> None:
+    def __init__(
+        self,
+        task: Task,
+        agent: Agent,
+        episodes: Episodes,
+        settings: Settings,
+        baseline: RuleLike | None,
+    ) -> None:
         self._agent, self._episodes, self._settings = agent, episodes, settings
         self._spaces = task.spaces
+        self._rule = Rule(baseline, task.source) if baseline else None
         self.check_signals: Callable[[], None] = lambda: None
         self._current: Checkpoint | None = None
         self.first_round_seconds = 0.0
@@ -46,13 +57,7 @@ class Player:
         q, s, began = self._agent.q, self._settings, time.monotonic()
         network, group = self._agent.learner.policy_network, self._group or self._episodes.group
         seeds = [episode_seed(s.seed, purpose, number) for number in numbers]
-
-        actor = Actor(q, self._played_spaces, network)
-
-        def goes_on() -> bool:
-            self.check_signals()
-            return time.monotonic() < deadline
-
+        actor, goes_on = Actor(q, self._played_spaces, network), self._until(deadline)
         with seeded_globals(seeds[0]), contextlib.ExitStack() as stack:
             if policy is not self._current or policy.about.steps != self._agent.steps:
                 stack.callback(q.engine.load, network, q.engine.weights(network))
@@ -61,6 +66,13 @@ class Player:
         if len(played) == len(numbers) == FIRST_ROUND:
             self.first_round_seconds = time.monotonic() - began
         return played
+
+    def play_yardstick(self, name: str, numbers: range, deadline: float) -> list[Episode]:
+        seeds = [episode_seed(self._settings.seed, Purpose.TEST, number) for number in numbers]
+        rule, group = self._rule if name == BASELINE else None, self._group or self._episodes.group
+        with seeded_globals(seeds[0]):
+            actions, goes_on = self._played_spaces.actions, self._until(deadline)
+            return play_yardstick(rule, actions, group, seeds, self.step_cap, goes_on)
 
     def hand_back(self) -> None:
         """With one environment, evaluation broke into training's episode. Bring that back."""
@@ -71,6 +83,13 @@ class Player:
     def close(self) -> None:
         if self._group:
             self._group.close()
+
+    def _until(self, deadline: float) -> Callable[[], bool]:
+        def goes_on() -> bool:
+            self.check_signals()
+            return time.monotonic() < deadline
+
+        return goes_on
 
     def _open(self, task: Task) -> None:
         s, self.step_cap, self.goal = self._settings, task.step_cap, task.threshold

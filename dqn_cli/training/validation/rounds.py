@@ -1,15 +1,17 @@
 """How many episodes a policy plays: rounds of growing size, until more would change nothing."""
 
 import math
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dqn_cli.envs.episodes import Episode
+from dqn_cli.envs.episodes import Episode, total_steps
 from dqn_cli.envs.seeds import Purpose
 from dqn_cli.training.validation import statistics as stats
 from dqn_cli.training.validation.statistics import FEW, FIRST_ROUND, Scorecard
 
 MOST_EPISODES = 4096
+TEST_TIME = 0.5  # of what is left after the test's first round, so that yardsticks can play too
 
 Play = Callable[[Any, Purpose, range, float], list[Episode]]
 """A policy's episodes, by their numbers. If the deadline passes, only the first of them."""
@@ -39,7 +41,7 @@ class Rounds:
         """Play while it is cheap, or while `new` may prove to be the best or to reach `goal`."""
         episodes: list[Episode] = []
         while len(card := new.card) < MOST_EPISODES and not self.out_of_time:
-            more, chasing, spent = max(len(card), FIRST_ROUND), False, _length(episodes)
+            more, chasing, spent = max(len(card), FIRST_ROUND), False, total_steps(episodes)
             if len(card) >= FIRST_ROUND:
                 chasing = goal is not None and stats.may_reach_amply(card.returns, goal)
                 if chasing:
@@ -48,7 +50,7 @@ class Rounds:
                     break
             new, played = self._extend(new, len(card) + more)
             episodes += played
-            self.spent_on_goal += _length(played) * chasing
+            self.spent_on_goal += total_steps(played) * chasing
         return new, episodes
 
     def audit(self, best: Candidate) -> Candidate:
@@ -79,11 +81,11 @@ class Rounds:
         riskier = len(card) < len(best) and self._is_suspect(card) and not stats.has_disaster(best)
         return not riskier and stats.is_as_good(card, best)
 
-    def test(self, best: Candidate, first: int, budget: float, goal: float | None) -> list[float]:
-        """Returns on seeds that no policy has played, in a number that does not depend on them."""
+    def test(self, best: Candidate, first: int, budget: float, goal: float | None) -> list[Episode]:
+        """Episodes on seeds that no policy has played, in a number that does not depend on them."""
         played = self._play(best.policy, Purpose.TEST, range(first, first + FIRST_ROUND))
         if not self.out_of_time:
-            for_goal, length = 0.0, _length(played) / len(played)
+            for_goal, length = 0.0, total_steps(played) / len(played)
             if goal is not None and len(best.card) >= FIRST_ROUND:
                 for_goal = stats.episodes_to_reach(best.card.returns, goal)
             count = max(
@@ -92,8 +94,10 @@ class Rounds:
                 min(for_goal, stats.FEWEST_TO_SOLVE),
             )
             rest = range(first + FIRST_ROUND, first + math.ceil(count))
+            now = time.monotonic()
+            self._deadline = now + TEST_TIME * (self._deadline - now)
             played += self._play(best.policy, Purpose.TEST, rest)
-        return [episode.total_reward for episode in played]
+        return played
 
     def _contends(
         self, card: Scorecard, best: Candidate | None, spent: int, budget: float, final: bool
@@ -127,7 +131,7 @@ class Rounds:
     def _play(self, policy: Any, purpose: Purpose, numbers: range) -> list[Episode]:
         played = self._play_episodes(policy, purpose, numbers, self._deadline) if numbers else []
         self.out_of_time |= len(played) < len(numbers)
-        self.spent += _length(played)
+        self.spent += total_steps(played)
         return played
 
 
@@ -136,7 +140,3 @@ def _score(episode: Episode, best_by: str) -> float | None:
         return episode.total_reward
     value = episode.info.get(best_by.removeprefix("-"))
     return -value if value is not None and best_by.startswith("-") else value
-
-
-def _length(episodes: list[Episode]) -> int:
-    return sum(episode.length for episode in episodes)

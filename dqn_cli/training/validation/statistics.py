@@ -7,10 +7,12 @@ episode, which cancels the luck of an easy or a hard start.
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
+
+from dqn_cli.inference.intervals import standard_error, student_t
 
 FIRST_ROUND, FEW = 4, 16  # episodes: the fewest that are played, and the fewest to go by
 FEWEST_TO_SOLVE, MOST_TO_SOLVE = 64, 128  # fewer would often miss one failure in twenty
@@ -19,6 +21,7 @@ SURE, PROVEN = 2.0, 2.5  # standard errors; more for the goal, since many polici
 DISASTER = 50  # typical returns, by which a disaster falls short of the median
 SIGHTINGS = 5  # episodes in which so many disasters were due, and none came, rule them out
 NEGLIGIBLE = 0.1  # a gain of this share of the spread between episodes
+NOTICEABLE = 0.02  # a gain of this share of all that a run has gained
 FEWEST_FOR_TREND = 4  # evaluations
 
 Numbers = TypeVar("Numbers", float, np.ndarray)
@@ -79,6 +82,21 @@ def leaps(card: Scorecard, other: Scorecard, spreads: float = 2 * NEGLIGIBLE) ->
         return False
     ahead, error = lead(card, other)
     return ahead > max(1.5 * student_t(shared - 1) * error, spreads * spread(error, shared))
+
+
+def surely_above(returns: Sequence[float], others: Sequence[float]) -> bool:
+    """Whether the one mean is the higher, on episodes that need not be the same."""
+    if min(len(returns), len(others)) < FIRST_ROUND:
+        return False
+    error = math.hypot(standard_error(returns), standard_error(others))
+    return bool(np.mean(returns) - np.mean(others) > SURE * error)
+
+
+def surely_wins(returns: Sequence[float], others: Sequence[float]) -> bool:
+    """Whether it is ahead on the episodes of the others, in the mean or in most of them."""
+    leads = np.subtract(returns[: len(others)], others)
+    in_most = np.sign(leads).sum() >= SURE * math.sqrt(np.count_nonzero(leads))
+    return bool(leads.mean() > 0 and (in_most or leads.mean() > SURE * standard_error(leads)))
 
 
 # Whether a policy solves the task
@@ -175,39 +193,52 @@ class Disasters(msgspec.Struct, frozen=True):
 # Whether a run has stalled
 
 
-def is_flat(cards: Sequence[Scorecard]) -> bool:
-    """Whether the trend through these evaluations is too slight to train on for.
+class Trend(NamedTuple):
+    """The median of the slopes between all pairs (Theil and Sen), which ignores a collapse."""
 
-    The slope is the median of those between all pairs (Theil and Sen), which ignores a collapse.
-    """
+    gain: float  # from the first evaluation to the last
+    error: float  # of that
+    noise: float  # the spread between episodes
+    leads: np.ndarray  # of each evaluation over each earlier one
+
+    @classmethod
+    def through(cls, cards: Sequence[Scorecard]) -> "Trend":
+        pairs = list(itertools.combinations(cards, 2))
+        leads, errors = np.array([lead(later, earlier) for earlier, later in pairs]).T
+        gaps, shared = np.array([(b.steps - a.steps, min(len(a), len(b))) for a, b in pairs]).T
+        gain = _median(leads / gaps) * (cards[-1].steps - cards[0].steps)
+        noise = _median(spread(errors, shared))
+        return cls(gain, noise * math.sqrt(12 / (len(cards) * _median(shared))), noise, leads)
+
+
+def is_flat(cards: Sequence[Scorecard]) -> bool:
+    """Whether the trend through these evaluations is too slight to train on for."""
     if len(cards) < FEWEST_FOR_TREND:
         return False
-    pairs = list(itertools.combinations(cards, 2))
-    leads, errors = np.array([lead(later, earlier) for earlier, later in pairs]).T
-    gaps, shared = np.array([(b.steps - a.steps, min(len(a), len(b))) for a, b in pairs]).T
-    if np.mean(leads > 0) >= 0.9:  # steady gains count, however small
+    gain, error, noise, leads = Trend.through(cards)
+    is_steady = np.mean(leads > 0) >= 0.9  # such gains count, however small
+    return bool(not is_steady and gain + error <= NEGLIGIBLE * noise)
+
+
+def is_rising(history: Sequence[Scorecard]) -> bool:
+    """Whether the run's second half shows a sure gain, and one that is worth having."""
+    if len(history) < FEWEST_FOR_TREND:
         return False
-    gain = _median(leads / gaps) * (cards[-1].steps - cards[0].steps)
-    noise = _median(spread(errors, shared))
-    error = noise * math.sqrt(12 / (len(cards) * _median(shared)))  # that of a straight line's rise
-    return bool(gain + error <= NEGLIGIBLE * noise)
+    second_half = [card for card in history if 2 * card.steps >= history[-1].steps]
+    cards = max(second_half, history[-FEWEST_FOR_TREND:], key=len)
+    (gain, error, _, leads), n = Trend.through(cards), len(cards)
+    by_chance = math.sqrt(n * (n - 1) * (2 * n + 5) / 18)  # the test of Mann and Kendall
+    in_all, _ = lead(history[-1], history[0])
+    is_steady = np.sign(leads).sum() >= SURE * by_chance
+    return bool(is_steady and gain > max(SURE * error, NOTICEABLE * in_all))
 
 
 # Plain statistics
 
 
-def standard_error(values: Sequence[float] | np.ndarray) -> float:
-    return float(np.std(values, ddof=1)) / math.sqrt(len(values))
-
-
 def spread(error: Numbers, shared: Numbers) -> Numbers:
     """One policy's standard deviation between episodes, from the standard error of a lead."""
     return error * (shared / 2) ** 0.5
-
-
-def student_t(freedom: int) -> float:
-    """The 97.5% quantile, within 1% from 3 degrees of freedom. SciPy's is slow to import."""
-    return 1.96 + 2.372 / freedom + 2.822 / freedom**2 + 2.556 / freedom**3
 
 
 def _median(values: np.ndarray) -> float:

@@ -6,20 +6,22 @@ measured on new test episodes.
 
 import math
 import statistics
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from dqn_cli.envs.episodes import Episode
+from dqn_cli.inference.intervals import ci95
 from dqn_cli.settings import Settings
 from dqn_cli.training.validation import statistics as stats
 from dqn_cli.training.validation.rounds import Candidate, Play, Rounds
 from dqn_cli.training.validation.statistics import FIRST_ROUND, Disasters, Scorecard
 
-VALIDATION_SHARE = 0.3  # steps for each step of training, unless the goal is in sight
-FINAL_SHARE = 0.06  # of training's steps, for the last policy's challenge
-TEST_SHARE = 0.1  # of all the steps so far, unless the verdict needs more
+# Beside `eval_share`, which validation gets unless the goal is in sight:
+FINAL_SHARE = 1 / 5  # of training's steps, for the last policy's challenge
+TEST_SHARE = 1 / 3  # of all the steps so far, unless the verdict needs more
 SHORT_PATIENCE, LONG_PATIENCE = 50_000, 150_000
 TREND_EVALUATIONS, TREND_EPISODES = 24, 512  # the most that are kept to find the trend
 NEVER = 1e18
@@ -29,10 +31,12 @@ class Verdict(NamedTuple):
     """The best policy on episodes that had no part in picking it."""
 
     mean: float | None = None
-    ci95: tuple[float, float] | None = None
-    episodes: int = 0
+    ci95: list[float] | None = None
+    returns: list[float] = []  # noqa: RUF012
     solved: bool | None = None
     hidden_disasters: int = 0  # those of training, if these episodes were too few to rule them out
+    numbers: range = range(0)  # of the episodes, among all test episodes
+    played: Sequence[Episode] = ()  # unless they were played before the end, to stop as solved
 
 
 class Standing(msgspec.Struct, frozen=True):
@@ -84,7 +88,8 @@ class Validator:
         If this raises, or runs out of time when it is not `final`, nothing has changed.
         """
         rounds, before = self._rounds(steps, deadline), self.standing
-        budget = max(VALIDATION_SHARE * (steps - before.validated_at), FINAL_SHARE * steps * final)
+        earned = max(steps - before.validated_at, FINAL_SHARE * steps * final)
+        budget = self._settings.eval_share * earned
         # Past the goal, a run that goes on anyway has no need to prove it again.
         chasing = not final and (self._stops_at_goal or not before.goal_was_seen)
         best = self.best and rounds.audit(self.best)
@@ -96,7 +101,7 @@ class Validator:
         at_goal = chasing and self._is_ample(new)
         winner = self._winner(rounds, new, best, budget, at_goal)
         if at_goal and self._stops_at_goal and self._is_ample(winner):
-            tested = self._test(rounds, winner, steps)
+            tested = [episode.total_reward for episode in self._test(rounds, winner, steps)]
             passed = tested if self._solves(winner.card, tested) else None
         elif winner is not new:
             passed = before.passed_test
@@ -144,16 +149,19 @@ class Validator:
         """Settle which policy is the run's result, and measure it."""
         rounds, own = self._rounds(steps, deadline), self.best
         if self.inherited:
-            rival, budget = rounds.audit(self.inherited), FINAL_SHARE * steps
+            rival = rounds.audit(self.inherited)
+            budget = FINAL_SHARE * self._settings.eval_share * steps
             own = own and rounds.enter(rounds.audit(own), rival, budget, None, final=True)[0]
             if not own or rounds.pick(own, rival, budget) is not own:
-                verdict = self._verdict(rival, self._test(rounds, rival, steps))
+                verdict = self._tested(rounds, rival, steps)
                 if verdict.solved or not self.solved:
                     return verdict
             self.inherited = None
         if not own:
             return Verdict()
-        return self._verdict(own, self.standing.passed_test or self._test(rounds, own, steps))
+        if passed := self.standing.passed_test:
+            return self._verdict(own, passed, self.standing.tests_played - len(passed))
+        return self._tested(rounds, own, steps)
 
     def _winner(
         self, rounds: Rounds, new: Candidate, best: Candidate | None, budget: float, at_goal: bool
@@ -164,15 +172,19 @@ class Validator:
             best = best if self._is_ample(best) else None
         return rounds.pick(new, best, budget) if best else new
 
-    def _verdict(self, best: Candidate, returns: list[float]) -> Verdict:
+    def _tested(self, rounds: Rounds, best: Candidate, steps: int) -> Verdict:
+        played = self._test(rounds, best, steps)
+        returns = [episode.total_reward for episode in played]
+        return self._verdict(best, returns, self.standing.tests_played)._replace(played=played)
+
+    def _verdict(self, best: Candidate, returns: list[float], first: int) -> Verdict:
         solved = None if self.goal is None else self._solves(best.card, returns)
-        if len(returns) < FIRST_ROUND:
+        if not (interval := ci95(returns)):
             return Verdict(solved=solved)
-        disasters = self.standing.disasters
-        mean, hidden = statistics.fmean(returns), disasters.hidden_cost(returns)
-        margin = stats.student_t(len(returns) - 1) * stats.standard_error(returns)
-        ci95 = mean - margin - hidden, mean + margin
-        return Verdict(mean, ci95, len(returns), solved, disasters.total().count if hidden else 0)
+        disasters, numbers = self.standing.disasters, range(first, first + len(returns))
+        interval[0] -= (hidden := disasters.hidden_cost(returns))
+        count = disasters.total().count if hidden else 0
+        return Verdict(statistics.fmean(returns), interval, returns, solved, count, numbers)
 
     def _solves(self, card: Scorecard, tested: list[float]) -> bool:
         """Whether the test proves it, or validation did so amply and the test's mean agrees."""
@@ -185,8 +197,9 @@ class Validator:
     def _is_ample(self, candidate: Candidate) -> bool:
         return self.goal is not None and stats.reaches_amply(candidate.card.returns, self.goal)
 
-    def _test(self, rounds: Rounds, best: Candidate, steps: int) -> list[float]:
-        budget = TEST_SHARE * (steps + self.standing.steps_played + rounds.spent)
+    def _test(self, rounds: Rounds, best: Candidate, steps: int) -> list[Episode]:
+        share = TEST_SHARE * self._settings.eval_share
+        budget = share * (steps + self.standing.steps_played + rounds.spent)
         return rounds.test(best, self.standing.tests_played, budget, self.goal)
 
     def _rounds(self, steps: int, deadline: float) -> Rounds:
@@ -218,5 +231,5 @@ def next_validation(steps: int, settings: Settings, cost: int = 0, idle: int = 0
     """
     if (every := settings.eval_every) is not None:
         return (steps // every + 1) * every if every else NEVER
-    earned = min(cost / VALIDATION_SHARE, max(steps, 5000))
+    earned = min(cost / settings.eval_share, max(steps, 5000))
     return max(steps, settings.learning_starts) + max(1000, steps / 20, earned, idle / 10)

@@ -16,7 +16,7 @@ from dqn_cli.storage.run_folder import CONFIG, SUMMARY
 from dqn_cli.storage.snapshot import STATE
 from dqn_cli.training.reports import result_paths
 
-PATH_SETTINGS = ("env", "network", "init_from")
+PATH_SETTINGS = ("env", "network", "baseline", "init_from")
 
 Files = dict[str, bytes]  # by relative path
 
