@@ -83,6 +83,20 @@ class Wage(Toy):
         return 1.0 + action, False
 
 
+class Lottery(Toy):
+    """It ends by chance alone, and every step costs."""
+
+    length = 50
+
+    def outcome(self, action):
+        return -0.1 - action, self.np_random.random() < 0.02
+
+
+class Period(Wage):
+    def __init__(self, length=40):
+        self.length = length
+
+
 class Minefield(Toy):
     length = 2
 
@@ -109,6 +123,8 @@ class Minefield(Toy):
         (Cue, {"env_args": {"hint": True}}, []),
         (Cue, {"memory": True}, []),
         (Wage, {}, []),
+        (Lottery, {}, []),
+        (Period, {"eval_env_args": {"length": 5}}, []),
         ("CartPole-v1", {"steps": None}, []),
         ("MountainCar-v0", {"steps": None}, []),
     ],
@@ -120,6 +136,12 @@ def test_a_run_says_what_it_saw_and_what_to_try(env, chosen, words):
     assert all(
         x in sentence and " --" in sentence for x, sentence in zip(words, advice, strict=True)
     )
+
+
+def test_a_reward_that_has_left_the_replay_was_found_all_the_same():
+    for seed in range(3):
+        run = dqn_cli.train("FrozenLake-v1", steps=1500, buffer_size=100, n_envs=2, seed=seed)
+        assert not any("No reward" in x or "outgrown" in x for x in run.advice)
 
 
 def test_the_command_ends_with_it(dqn):

@@ -63,12 +63,16 @@ def test_the_replay_holds_true_steps_alone_and_only_they_are_counted(mode):
 
 @MODES
 def test_evaluation_counts_each_copys_first_episode(mode):
+    ages = []
+
     def rule(observation, env):
+        ages.append(observation[1])
         return 6 if observation[0] % 2 else 5
 
     result = dqn_cli.evaluate(rule, batch_of(Counter, mode), episodes=40)
     assert len(result.returns) == 40 and set(result.returns) == {1 + 2, 1 + 2 + 3 + 4}
     assert result.mean_length == result.info["age"]
+    assert all(later in (0, age + 1) for age, later in itertools.pairwise(ages))  # one at a time
 
 
 @MODES
@@ -239,3 +243,14 @@ def test_act_batch_takes_a_list_or_a_nested_batch(reading):
         np.testing.assert_equal(each, list(map(policy.act, listed)))
     with pytest.raises(dqn_cli.InputError, match="2 masks for 6 observations"):
         policy.act_batch(batch, np.ones((2, 5)))
+
+
+def test_act_batch_takes_the_masks_that_call_gives_and_a_row_that_is_over():
+    policy = dqn_cli.load(train("run", lambda: Doors("method"), steps=300).last_checkpoint)
+    env = batch_of(lambda: Doors("method"))(5)  # as many as a mask has flags
+    batch, _ = env.reset(seed=1)
+    masks = env.call("action_masks")
+    wanted = policy.act_batch(batch, np.array(masks))
+    np.testing.assert_equal(policy.act_batch(batch, masks), wanted)
+    over = policy.act_batch(batch, [masks[0] * 0, *masks[1:]])
+    assert env.action_space.contains(over) and (over["door"] == wanted["door"])[1:].all()

@@ -185,7 +185,7 @@ def test_control_characters_in_names_are_escaped(call):
 
 def test_the_curve_runs_from_the_lowest_bar_to_the_highest():
     lines = train_display.curve(Chart([0, 2], [0, 63], {"goal": 60, "random": 0}, 0, 63), 3)
-    assert [bars for bars, _ in lines] == ["┄┄█", "  █", "  █", "  █", " ██", " ██", " ██", "▁██"]
+    assert [bars for bars, _ in lines] == ["┄┄╌", "  █", "  █", "  █", " ██", " ██", " ██", "▁╌╌"]
     assert [labels for _, labels in lines] == ["goal 60", *[""] * 6, "random 0"]
 
 

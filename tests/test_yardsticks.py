@@ -1,6 +1,7 @@
 """Random play and the user's rule, beside the policy."""
 
 import logging
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -115,7 +116,11 @@ def test_a_bad_baseline_is_refused_before_anything_is_written(chosen, message):
 
 @pytest.mark.parametrize(
     ("rule", "message"),
-    [(lambda seen, env: 1 / 0, "^The baseline raised"), (lambda seen, env: None, "returned None")],
+    [
+        (lambda seen, env: 1 / 0, "^The baseline raised"),
+        (lambda seen, env: None, "returned None"),
+        (lambda seen, env: "up", "baseline's action 'up'"),
+    ],
 )
 def test_a_faulty_rule_loses_nothing_and_can_be_mended(rule, message, caplog):
     with pytest.raises(dqn_cli.RunError, match=message):
@@ -126,6 +131,24 @@ def test_a_faulty_rule_loses_nothing_and_can_be_mended(rule, message, caplog):
     assert "Going on without the baseline <twice>" in caplog.text
     train("whole", Luck, steps=800)
     assert_same_weights("run", "whole")
+
+
+def test_a_rule_in_a_file_of_its_own_reaches_the_workers(monkeypatch):
+    monkeypatch.setattr("dqn_cli.envs.task.SLOW_STEP", 0)
+    monkeypatch.setattr("dqn_cli.envs.task.cores", lambda: 2)
+    monkeypatch.setattr("dqn_cli.envs.task.WAITING_WORKERS", 2)
+    Path("rule.py").write_text("def left(observation, env):\n    return 0")
+    assert dqn_cli.evaluate(None, "CartPole-v1", baseline="rule.py:left", episodes=4).mean < 12
+    lock = threading.Lock()
+    with pytest.raises(dqn_cli.InputError, match="baseline cannot be sent"):
+        train("run", baseline=lambda observation, env: lock.locked())
+    assert not Path("run").exists()
+
+
+def test_a_config_repeats_its_run_without_a_rule_that_was_a_function():
+    train("run", Luck, baseline=twice, steps=300)
+    dqn_cli.train(Luck, config="run/config.yaml", run_dir="again")
+    assert_same_weights("run", "again")
 
 
 def test_a_slow_simulator_evaluates_less(monkeypatch):
@@ -162,12 +185,12 @@ def test_the_lead_is_judged_episode_by_episode(policy, words):
 def test_the_chart_holds_its_lines_and_keeps_noise_small():
     def chart(returns, spread, **lines):
         rows = [
-            {"step": step, "eval/return": x, "eval/return_std": spread, "eval/episodes": 4, **lines}
+            {"step": step, "eval/return": x, "eval/return_std": spread, "eval/episodes": 4}
             for step, x in enumerate(returns)
         ]
-        return chart_of(SimpleNamespace(rows=rows, goal=None))
+        return chart_of(SimpleNamespace(rows=rows, goal=None, yardsticks=lines))
 
     assert chart([4, 6], 2)[2:] == ({}, -3, 13)  # 16 standard errors of 1
-    lines = {"eval/random_return": -20, "eval/baseline_return": 30}
+    lines = {"random": -20, "baseline": 30}
     assert chart([4, 6], 2, **lines)[2:] == ({"random": -20, "your rule": 30}, -20, 30)
     assert chart([5], 0)[3:] == (0, 10)

@@ -49,7 +49,10 @@ def evaluate(
     ] = 0,
     max_steps: Annotated[int | None, count_option(MAX_STEPS_HELP, 10**12)] = None,
     n_envs: Annotated[
-        int | None, count_option("Episodes to play at once. It changes only the speed.", 4096)
+        int | None,
+        count_option(
+            "Episodes to play at once. It changes only the speed, unless they are a batch.", 4096
+        ),
     ] = None,
     video: Annotated[
         str | None,
@@ -70,20 +73,18 @@ def evaluate(
 ) -> dict[str, Any]:
     """Play greedy episodes with a checkpoint, and report the mean return with its interval."""
     from dqn_cli.cli import eval_display
-    from dqn_cli.envs.rules import function_of
     from dqn_cli.inference.evaluation import evaluate
     from dqn_cli.inference.policy import load
     from dqn_cli.video import record
     from dqn_cli.video.watching import watch
 
-    rule, film = baseline and function_of(baseline), None
+    player: Any = None
+    film = None
     env_args = notation.parse_pairs(env_arg or [])
     shared: dict[str, Any] = {"seed": seed, "env_args": env_args, "max_steps": max_steps}
     if checkpoint is not None:
-        player: Any = load(checkpoint, network=network, device=device)
-    elif rule and not (render or video):
-        player, baseline = rule, None
-    else:
+        player = load(checkpoint, network=network, device=device)
+    elif render or video or not baseline:
         raise InputError("Name a policy with --checkpoint, such as --checkpoint runs/first.")
     # These come first, so that an environment that cannot draw fails at once.
     if video is not None:

@@ -11,7 +11,7 @@ from dqn_cli.display import number, words
 from dqn_cli.display.chart import Chart, chart_of
 from dqn_cli.training.reports import Progress
 
-BARS, RULER = " ▁▂▃▄▅▆▇█", "┄"
+BARS, RULER, RULER_ON_BAR = " ▁▂▃▄▅▆▇█", "┄", "╌"
 CURVE_HEIGHT, CURVE_WIDTH, MARGINS = 8, 60, 32
 
 
@@ -27,7 +27,8 @@ def curve(chart: Chart, width: int) -> list[tuple[str, str]]:
     for line in reversed(range(CURVE_HEIGHT)):
         bars = "".join(BARS[int(np.clip(height - 8 * line, 0, 8))] for height in heights)
         labels = [f"{name} {number(x)}" for name, x in levels if (eighths(x) - 1) // 8 == line]
-        lines.append((bars.replace(" ", RULER) if labels else bars, ", ".join(labels)))
+        ruled = bars.replace(BARS[0], RULER).replace(BARS[-1], RULER_ON_BAR)
+        lines.append((ruled if labels else bars, ", ".join(labels)))
     return lines
 
 
@@ -79,6 +80,7 @@ class Panel(Lines):
                 line = Text.assemble((f"{tick:>9} ", "dim"), (bars, "cyan"), no_wrap=True)
                 line.append(f" {RULER} {labels}" * bool(labels))
                 line.highlight_regex(RULER, "yellow")
+                line.highlight_regex(RULER_ON_BAR, "reverse")
                 parts.append(line)
         if total := progress.settings.steps:
             parts += [ProgressBar(total, progress.steps, width + 10), Text()]

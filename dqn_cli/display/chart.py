@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from dqn_cli.training.reports import Progress
 
-LINES = {"eval/random_return": "random", "eval/baseline_return": "your rule"}
+LABELS = {"random": "random", "baseline": "your rule"}
 LEAST_SPAN = 16  # standard errors of a point, so that luck moves it by a small part of the height
 
 
@@ -22,7 +22,7 @@ def chart_of(progress: "Progress") -> Chart | None:
     if not (points := [row for row in progress.rows if "eval/return" in row]):
         return None
     returns = [row["eval/return"] for row in points]
-    levels = {label: row[name] for row in points for name, label in LINES.items() if name in row}
+    levels = {LABELS[name]: level for name, level in progress.yardsticks.items()}
     levels |= {} if progress.goal is None else {"goal": progress.goal}
     shown = [*returns, *levels.values()]
     low, high = min(shown), max(shown)

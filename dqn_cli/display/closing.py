@@ -49,6 +49,7 @@ def scores(result: "Result") -> list[str]:
 
 def against_rule(rule: "Yardstick", episodes: int) -> str:
     which = "the same episodes" if rule.episodes == episodes else f"the first {rule.episodes:,}"
+    which = which if rule.same_episodes else f"{rule.episodes:,} episodes each"
     low, high = rule.lead_ci95 or (0, 0)
     if low <= 0 <= high:
         lead = with_margin(rule.lead, rule.lead_ci95)

@@ -177,9 +177,10 @@ class ActionLayout(Form, frozen=True, kw_only=True, dict=True):
     def masks_of_batch(self, masks: Any) -> list[Any]:
         """Each copy's mask. Those that are nested like the space have their rows innermost."""
         if isinstance(masks, dict):
-            rows = self.masks_of_batch(tuple(masks.values()))
+            rows = zip(*map(self.masks_of_batch, masks.values()), strict=True)
             return [dict(zip(masks, row, strict=True)) for row in rows]
-        if isinstance(masks, tuple) and (self.members or len(self.choices) > 1):
+        # A tuple may also hold a mask for each copy, as `VectorEnv.call` gives them.
+        if isinstance(masks, tuple) and masks and getattr(masks[0], "ndim", 0) > 1:
             return list(zip(*map(self.masks_of_batch, masks), strict=True))
         return list(masks)
 

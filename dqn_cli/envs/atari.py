@@ -102,7 +102,7 @@ class AtariGroup:
 
     def follow(self, rule: Rule | None) -> int:
         self._rule = rule.bound_to(self.env) if rule else None
-        return self.size
+        return 1
 
     def close(self) -> None:
         self._drain()

@@ -86,7 +86,7 @@ class VectorGroup:
 
     def follow(self, rule: Rule | None) -> int:
         self._rule = rule.bound_to(self._env) if rule else None
-        return self.size
+        return 1
 
     def close(self) -> None:
         close_env(self._env)

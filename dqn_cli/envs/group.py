@@ -82,7 +82,10 @@ class EnvGroup(Protocol):
     def close(self) -> None: ...
 
     def follow(self, rule: Rule | None) -> int:
-        """Let a rule choose from the next reset on. Returns how many copies may play at once."""
+        """Let a rule choose from the next reset on. Returns how many copies may play at once.
+
+        That is one in each process, since a rule may keep notes on its episode.
+        """
 
 
 class LocalGroup:
@@ -142,7 +145,7 @@ class LocalGroup:
     def follow(self, rule: Rule | None) -> int:
         self._driven = [FollowsRule(env, rule) if rule else env for env in self._envs]
         self._steps = [env.step for env in self._driven]
-        return 1  # a rule may remember its episode
+        return 1
 
     def close(self) -> None:
         for env in self._envs:

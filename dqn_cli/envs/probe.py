@@ -111,6 +111,8 @@ def _checked(length: int, method: Callable, *arguments: Any, **keywords: Any) ->
         raise blame(error) from error
     if isinstance(result, tuple) and len(result) == length and result[-1] is None:
         raise InputError("The environment's info is None. Return a dict, such as {}.")
+    if isinstance(result, tuple) and len(result) == length and isinstance(result[-1], list):
+        raise InputError("The environment's info is a list. Return a dict, with no DictInfoToList.")
     if not (isinstance(result, tuple) and len(result) == length and isinstance(result[-1], dict)):
         raise InputError(f"The environment seems to have the old Gym API. {NEW_API}")
     return result

@@ -64,5 +64,10 @@ class FollowsRule(gym.Wrapper):
         return self._latest
 
     def step(self, action: Any) -> tuple:
-        self._latest = self.env.step(self._choose(self._latest[0]))
+        action = self._choose(self._latest[0])
+        try:
+            self._latest = self.env.step(action)
+        except USER_FAULTS as error:
+            doing = f"Given the baseline's action {repr(action)[:60]}, the environment"
+            raise usercode.blame(error, doing) from error
         return self._latest

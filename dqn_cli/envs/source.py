@@ -97,6 +97,8 @@ class Source:
     def _takes_copies(self, maker: Any) -> bool:
         if isinstance(maker, EnvSpec):
             return self.batched or not maker.entry_point
+        if "num_envs" in getattr(maker, "keywords", {}):  # functools.partial has settled it
+            return False
         try:
             return "num_envs" in inspect.signature(maker).parameters
         except (TypeError, ValueError):  # it is made already, or is no Python code

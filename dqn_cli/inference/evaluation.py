@@ -96,7 +96,7 @@ def open_task(
 
 
 def evaluate(
-    checkpoint: str | Path | Policy | Callable[[Any, Any], Any],
+    checkpoint: str | Path | Policy | Callable[[Any, Any], Any] | None,
     env: EnvLike | None = None,
     *,
     episodes: int = 100,
@@ -106,9 +106,10 @@ def evaluate(
     n_envs: int | None = None,
     baseline: RuleLike | None = None,
 ) -> Evaluation:
-    """Play greedy episodes on seeds that training never uses. `n_envs` changes only the speed.
+    """Play greedy episodes on seeds that training never uses.
 
-    A rule, `function(observation, env)`, may be the `baseline` or take the checkpoint's place.
+    A rule, `function(observation, env)`, may be the `baseline` or take the checkpoint's place. With
+    no checkpoint, the baseline plays alone.
     """
     if not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes must be from 1 to {MAX_EPISODES:,}.")
@@ -117,7 +118,9 @@ def evaluate(
             raise InputError(f"{name} must be 1 or more.")
     if baseline:
         function_of(baseline)
-    player = load(checkpoint) if isinstance(checkpoint, str | Path) else checkpoint
+    player: Any = load(checkpoint) if isinstance(checkpoint, str | Path) else checkpoint
+    if player is None:
+        player, baseline = baseline, None
     settings = player.settings if isinstance(player, Policy) else Settings()
     seeds = [episode_seed(seed, Purpose.EVALUATION, number) for number in range(episodes)]
     changes = {"seed": seed, "eval_max_steps": max_steps or settings.eval_max_steps}
@@ -139,7 +142,8 @@ def evaluate(
     result = Evaluation.of(played, task.step_cap, task.threshold.value)
     if not by_rule:
         return result
-    rule = Yardstick.of([episode.total_reward for episode in by_rule], result.returns)
+    returns = [episode.total_reward for episode in by_rule]
+    rule = Yardstick.of(returns, result.returns, same=not task.is_batched)
     return dataclasses.replace(result, baseline_return=rule.mean, baseline=rule)
 
 

@@ -125,9 +125,10 @@ class Policy:
     def act_batch(self, observations: Any, masks: Any = None) -> Any:
         """`act` for a list of observations, or for a `VectorEnv`'s, as a batch for its `step`.
 
-        With memory or a frame stack, each row is an episode of its own.
+        With memory or a frame stack, each row is an episode of its own. A row whose mask allows
+        nothing is taken to be over, and gets any action.
         """
-        return self._decode_batch(self._choose(observations, masks))
+        return self._decode_batch(self._choose(observations, masks, may_be_over=True))
 
     def reset(self, rows: ArrayLike | None = None) -> None:
         """Begin a new episode. Of a batch, `rows` may say where, by numbers or by flags."""
@@ -173,7 +174,7 @@ class Policy:
             return with_rows(inputs, rows, rows_of(first, rows))
         return inputs
 
-    def _choose(self, observations: Any, masks: Any) -> list[Choice]:
+    def _choose(self, observations: Any, masks: Any, may_be_over: bool = False) -> list[Choice]:
         actions = self.spaces.actions
         with self._lock, _refusing_misfits():
             inputs = self._inputs_for(observations)
@@ -186,7 +187,10 @@ class Policy:
             by_combination = self._shows_combinations and any(
                 map(actions.masks_combinations, given)
             )
-            legal = self._legal(given, actions.shown if by_combination else actions)
+            layout = actions.shown if by_combination else actions
+            legal = self._legal(given, layout)
+            if not (may_be_over or legal is None or layout.is_possible(legal).all()):
+                raise InputError("The action mask allows no action.")
             self._actor.inputs, self._beginning = inputs, set()
             choose = self._actor.greedy_in_parts if by_combination else self._actor.greedy
             self._taken = choose(legal)
@@ -194,9 +198,7 @@ class Policy:
 
     def _legal(self, masks: list[Any], actions: ActionLayout) -> np.ndarray | None:
         if masks:
-            if not actions.is_possible(legal := actions.legal_rows(masks)).all():
-                raise InputError("The action mask allows no action.")
-            return legal
+            return actions.legal_rows(masks)
         if self._expects_mask:
             self._expects_mask = False
             log.warning(

@@ -24,12 +24,15 @@ class Yardstick:
     episodes: int
     lead: float  # of the policy, episode by episode, which cancels the luck that both had
     lead_ci95: list[float] | None
+    same_episodes: bool  # unless the copies share a seed
 
     @classmethod
-    def of(cls, returns: Sequence[float], policy_returns: Sequence[float]) -> "Yardstick":
+    def of(
+        cls, returns: Sequence[float], policy_returns: Sequence[float], same: bool = True
+    ) -> "Yardstick":
         leads = np.subtract(policy_returns[: len(returns)], returns)
         mean = statistics.fmean(returns)
-        return cls(mean, ci95(returns), len(returns), float(leads.mean()), ci95(leads))
+        return cls(mean, ci95(returns), len(returns), float(leads.mean()), ci95(leads), same)
 
 
 class RandomActor:

@@ -68,10 +68,8 @@ def resumed_run(
     for name, given in ("env", env), ("network", changes.get("network")):
         if given is None and not (code := Name.parse(stored.get(name, ""))).is_trusted():
             code.require_given(f"--{name}", folder)
-    rule = Name.parse(stored.get("baseline", ""))
-    if "baseline" not in changes and not rule.is_trusted():
-        log.warning(f"Going on without the baseline {rule.from_here(folder)}. Name it to score it.")
-        stored["baseline"] = ""
+    if "baseline" not in changes and not Name.parse(stored.get("baseline", "")).is_trusted():
+        _drop_baseline(stored, folder)
     changed = {name for name in LIMITS if changes.get(name, stored.get(name)) != stored.get(name)}
     result = stored_result(folder) if changed - {"patience"} else None
     if result and (ended_by := LIMIT_BY_ENDING.get(result.stopped_by, "until_return")):
@@ -82,9 +80,16 @@ def resumed_run(
 
 def baseline_of(given: RuleLike | None, chosen: dict[str, Any]) -> RuleLike | None:
     """The rule to score, checked. A function that was given has only its name in the settings."""
+    if not callable(given) and Name.parse(chosen["baseline"]).kind == "object":
+        _drop_baseline(chosen, Path())
     if rule := given if callable(given) else chosen["baseline"]:
         function_of(rule)
     return rule or None
+
+
+def _drop_baseline(values: dict[str, Any], folder: Path) -> None:
+    rule, values["baseline"] = Name.parse(values["baseline"]).from_here(folder), ""
+    log.warning(f"Going on without the baseline {rule}. Name it to score it.")
 
 
 def _anchored(env: EnvLike, chosen: dict[str, Any]) -> tuple[EnvLike, dict[str, Any]]:

@@ -91,7 +91,7 @@ def open_run(
         check_signals = stack.enter_context(signals.deferred())
         names = [*map(Name.parse, (settings.env, settings.network, settings.baseline))]
         if path and is_rerun:
-            log.warning(f"The run that was in {path} is now in {set_aside(home / path)}.")
+            log.warning(f"The run that was in {path} is now named {set_aside(home / path).name}.")
         folder = folder or stack.enter_context(closing(RunFolder.create(path, names[0], home)))
         for name in names:
             name.remember()
@@ -109,6 +109,7 @@ def _assemble(task: Task, s: Settings, baseline: RuleLike | None, stack: ExitSta
     group = stack.enter_context(closing(task.open(s.n_envs, local=s.one_instance)))
     episodes = Episodes(group, s, len(task.spaces.actions.spans))
     player = stack.enter_context(closing(Player(task, agent, episodes, s, baseline)))
+    player.check_rule()
     validator = Validator(s, player.goal.value, player.play)
     yardsticks = Yardsticks(player.play_yardstick, s)
     return Parts(s, task.spaces, agent, episodes, player, validator, Metrics(agent), yardsticks)
@@ -136,6 +137,8 @@ def _go_on(parts: Parts, folder: RunFolder) -> None:
             log.warning(
                 f"Nothing is left: {folder.name} has finished. "
                 f"To go on, add --steps with more than {parts.agent.steps:,}."
+                + " To score a rule, use dqn eval --baseline."
+                * (now.baseline != before.baseline)
             )
             raise NothingLeft(result)
     choices.warn_if_too_short(parts.settings, parts.agent.steps)

@@ -35,6 +35,7 @@ class Progress:
     goal_origin: str  # where the goal comes from, or why there is none
     rows: list[Row]  # the metrics so far
     new_rows: list[Row]  # those since the last report
+    yardsticks: dict[str, float]  # their returns, as far as they are known
     is_batched: bool
 
 

@@ -59,6 +59,7 @@ class Run:
         self._validator, self._player, self._metrics = parts.validator, parts.player, parts.metrics
         self.check_signals = self._player.check_signals = check_signals
         self._listeners, self._rows_told = listeners, len(self._metrics.rows)
+        self._levels: dict[str, float] = {}  # the yardsticks' returns
         self._finishing = self._is_told_to_stop = False
         if self.settings.eval_every != 0:
             stored.inherit(self._validator, folder.path / BEST, self.settings)
@@ -105,7 +106,8 @@ class Run:
         self._metrics.check_best_by(self.settings.best_by)
         yardsticks = self._parts.yardsticks
         yardsticks.catch_up(self.agent.steps, schedule.seconds(), deadline)
-        self._metrics.pending |= yardsticks.metrics()
+        self._levels = yardsticks.means()
+        self._metrics.pending |= {f"eval/{name}_return": x for name, x in self._levels.items()}
         if not final:
             self._player.hand_back()
 
@@ -128,6 +130,7 @@ class Run:
                 goal_origin=self._player.goal.origin,
                 rows=rows,
                 new_rows=rows[self._rows_told :],
+                yardsticks=self._levels,
                 is_batched=self.episodes.group.seeds_together,
             )
             self._rows_told = len(rows)
@@ -158,15 +161,16 @@ class Run:
         verdict, yardsticks = self._conclude() if s.eval_every != 0 else (Verdict(), {})
         self._validator.settle_for(self._player.current_policy(), steps)
         self._keep_champion()
-        scores = {name: Yardstick.of(own, verdict.returns) for name, own in yardsticks.items()}
+        same = not self.episodes.group.seeds_together
+        scores = {name: Yardstick.of(x, verdict.returns, same) for name, x in yardsticks.items()}
+        self._levels = {name: own.mean for name, own in scores.items()}
         self.log()
         self.report()
         seen = self._metrics.rows, self._validator.standing, verdict, yardsticks.get(RANDOM, [])
-        means = {name: own.mean for name, own in scores.items()}
         result = dataclasses.replace(
             self._result(stopped_by, verdict),
-            random_return=means.get(RANDOM),
-            baseline_return=means.get(BASELINE),
+            random_return=self._levels.get(RANDOM),
+            baseline_return=self._levels.get(BASELINE),
             yardsticks=scores,
             advice=advise(Evidence(s, self.agent, *seen, stopped_by, hides)),
         )

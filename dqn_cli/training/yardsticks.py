@@ -12,7 +12,6 @@ from collections.abc import Callable
 
 from dqn_cli.envs.episodes import Episode, total_steps
 from dqn_cli.settings import Settings
-from dqn_cli.storage.logs import Row
 from dqn_cli.training.validation.statistics import FIRST_ROUND
 from dqn_cli.training.validation.validator import Verdict
 
@@ -56,11 +55,9 @@ class Yardsticks:
                 record.seconds += time.monotonic() - began
                 record.is_too_slow = len(record.episodes) < numbers.stop
 
-    def metrics(self) -> Row:
+    def means(self) -> dict[str, float]:
         return {
-            f"eval/{name}_return": statistics.fmean(
-                episode.total_reward for episode in record.episodes
-            )
+            name: statistics.fmean(episode.total_reward for episode in record.episodes)
             for name, record in self._records.items()
             if record.episodes
         }

@@ -8,6 +8,7 @@ import numpy as np
 
 from dqn_cli.agent.agent import Agent
 from dqn_cli.display import number, several
+from dqn_cli.envs.episodes import total_steps
 from dqn_cli.inference.intervals import FEWEST_FOR_INTERVAL
 from dqn_cli.settings import Settings
 from dqn_cli.storage.logs import Row
@@ -52,7 +53,8 @@ def advise(seen: Evidence) -> list[str]:
 
 def _no_reward(seen: Evidence) -> str | None:
     (rewards, terminal), returns = seen.steps(), seen.column("eval/return") + seen.verdict.returns
-    if not len(rewards) or np.ptp(rewards) or len(set(returns)) > 1:
+    earlier = seen.column("train/episode_return")  # of steps that the replay has lost, too
+    if not len(rewards) or np.ptp(rewards) or max(len(set(x)) for x in (returns, earlier)) > 1:
         return None
     if rewards[0] and terminal.any():  # then the length of an episode is the reward
         return None
@@ -74,7 +76,7 @@ def _inflated(seen: Evidence) -> str | None:
         for pick in (np.min, np.max)
     )
     value, spare = statistics.median(values), BEYOND * (high - low)
-    if low - spare <= value <= high + spare:
+    if low == high or low - spare <= value <= high + spare:
         return None
     ways_out = "a --gamma below 1" if s.gamma == 1 else "a lower --learning-rate"
     return (
@@ -92,6 +94,10 @@ def _loops(seen: Evidence) -> str | None:
     # An ending is worth having if it pays more than going on as these episodes did.
     going_on = statistics.fmean(episode.total_reward for episode in cut)
     if rewards[terminal].max() <= going_on:
+        return None
+    # Where an ending pays nothing of its own, it may come by chance, as often to any policy.
+    pays = rewards[terminal].max() > rewards[~terminal].max(initial=-np.inf)
+    if not pays and 2 * (len(played) - len(cut)) / total_steps(played) > terminal.mean():
         return None
     ways_out = "a lower --gamma, so that waiting costs more"
     ways_out += ", or --memory, so that it can notice a loop" * (not seen.settings.memory)
@@ -123,14 +129,17 @@ def _nothing_held_out(seen: Evidence) -> str | None:
 
 
 def _memorised(seen: Evidence) -> str | None:
-    """Other arguments may pay on another scale, so each side is held against its own chance."""
+    """Each side is held against its own chance, and a period of fixed length is scaled to match."""
     trained, tested = seen.column("train/episode_return"), seen.verdict.returns
     if not seen.settings.eval_env_args or len(trained) < 2 * LATEST or not seen.random_returns:
         return None
-    lately = trained[-max(LATEST, len(trained) // 8) :]
-    gain, mean = statistics.fmean(lately) - trained[0], statistics.fmean(tested)
-    held_out_gain = mean - statistics.fmean(seen.random_returns)
-    if gain <= max(2 * held_out_gain, 0) or not stats.surely_above(lately, tested):
+    scale, last = 1.0, slice(-max(LATEST, len(trained) // 8), None)
+    if len(lengths := {episode.length for episode in seen.verdict.played}) == 1:
+        scale = lengths.pop() / statistics.fmean(seen.column("train/episode_length")[last])
+    lately, mean = trained[last], statistics.fmean(tested)
+    gain = scale * (statistics.fmean(lately) - trained[0])
+    is_higher = stats.surely_above([scale * x for x in lately], tested)
+    if not is_higher or gain <= max(2 * (mean - statistics.fmean(seen.random_returns)), 0):
         return None
     return (
         f"It does far better in training, at {number(statistics.fmean(lately))}, than on the "

@@ -45,6 +45,12 @@ class Player:
         else:
             self._open(task)
 
+    def check_rule(self) -> None:
+        """Refuse one that cannot be sent to a worker, before anything is written."""
+        if self._rule and self._group:
+            self._group.follow(self._rule)
+            self._group.follow(None)
+
     def current_policy(self) -> Checkpoint:
         agent = self._agent
         about = About(self._settings, self._spaces, agent.steps, *agent.q.head.state())
