@@ -48,6 +48,9 @@ class Metrics:
                 "(--eval-max-steps).",
             )
 
+    def note_yardsticks(self, means: dict[str, float]) -> None:
+        self.pending |= {f"eval/{name}_return": mean for name, mean in means.items()}
+
     def check_best_by(self, best_by: str) -> None:
         """Ask after an evaluation: only an episode's end shows which numbers it has."""
         name = best_by.removeprefix("-")

@@ -59,7 +59,7 @@ class Run:
         self._validator, self._player, self._metrics = parts.validator, parts.player, parts.metrics
         self.check_signals = self._player.check_signals = check_signals
         self._listeners, self._rows_told = listeners, len(self._metrics.rows)
-        self._levels: dict[str, float] = {}  # the yardsticks' returns
+        self._yardsticks = parts.yardsticks
         self._finishing = self._is_told_to_stop = False
         if self.settings.eval_every != 0:
             stored.inherit(self._validator, folder.path / BEST, self.settings)
@@ -104,10 +104,8 @@ class Run:
         self._metrics.note_evaluation(played, self._player.step_cap)
         self._keep_champion()
         self._metrics.check_best_by(self.settings.best_by)
-        yardsticks = self._parts.yardsticks
-        yardsticks.catch_up(self.agent.steps, schedule.seconds(), deadline)
-        self._levels = yardsticks.means()
-        self._metrics.pending |= {f"eval/{name}_return": x for name, x in self._levels.items()}
+        self._yardsticks.catch_up(self.agent.steps, schedule.seconds(), deadline)
+        self._metrics.note_yardsticks(self._yardsticks.means())
         if not final:
             self._player.hand_back()
 
@@ -130,7 +128,7 @@ class Run:
                 goal_origin=self._player.goal.origin,
                 rows=rows,
                 new_rows=rows[self._rows_told :],
-                yardsticks=self._levels,
+                yardsticks=self._yardsticks.means(),
                 is_batched=self.episodes.group.seeds_together,
             )
             self._rows_told = len(rows)
@@ -153,27 +151,28 @@ class Run:
     def finish(self, stopped_by: str) -> Result:
         # Save first: a longer run would not evaluate here, so it must not resume from what follows.
         self.save()
-        self._finishing, s, steps = True, self.settings, self.agent.steps
+        self._finishing, verdict, hides_state = True, Verdict(), False
         self._note_training()
-        sees_past = s.memory or s.frame_stack > 1
-        hides = not (s.eval_every == 0 or sees_past or self._validator.solved)
-        hides = hides and history_helps(self.agent)  # now, so that the episodes make room for it
-        verdict, yardsticks = self._conclude() if s.eval_every != 0 else (Verdict(), {})
-        self._validator.settle_for(self._player.current_policy(), steps)
+        if self.settings.eval_every != 0:
+            # This comes before the last episodes, since they use up the time that is left.
+            hides_state = not self._validator.solved and history_helps(self.agent)
+            verdict = self._test_best_policy()
+        self._validator.settle_for(self._player.current_policy(), self.agent.steps)
         self._keep_champion()
-        same = not self.episodes.group.seeds_together
-        scores = {name: Yardstick.of(x, verdict.returns, same) for name, x in yardsticks.items()}
-        self._levels = {name: own.mean for name, own in scores.items()}
         self.log()
         self.report()
-        seen = self._metrics.rows, self._validator.standing, verdict, yardsticks.get(RANDOM, [])
-        result = dataclasses.replace(
-            self._result(stopped_by, verdict),
-            random_return=self._levels.get(RANDOM),
-            baseline_return=self._levels.get(BASELINE),
-            yardsticks=scores,
-            advice=advise(Evidence(s, self.agent, *seen, stopped_by, hides)),
+        seen = Evidence(
+            settings=self.settings,
+            agent=self.agent,
+            rows=self._metrics.rows,
+            standing=self._validator.standing,
+            verdict=verdict,
+            random_returns=self._yardsticks.returns.get(RANDOM, []),
+            stopped_by=stopped_by,
+            history_helps=hides_state,
         )
+        result = self._with_yardsticks(self._result(stopped_by, verdict), verdict)
+        result = dataclasses.replace(result, advice=advise(seen))
         self._write_summary(result=dataclasses.asdict(result))
         return result
 
@@ -182,11 +181,8 @@ class Run:
         if not (best := self._validator.champion) or not best.card.returns:
             return None
         mean, count = statistics.fmean(best.card.returns), len(best.card)
-        self._write_summary(
-            so_far=dataclasses.asdict(
-                self._result("signal", Verdict(mean, None, best.card.returns))
-            )
-        )
+        so_far = self._result("signal", Verdict(mean, returns=best.card.returns))
+        self._write_summary(so_far=dataclasses.asdict(so_far))
         return (
             f"The best policy so far, from step {best.card.steps:,}, returned {mean:,.5g} over the "
             f"{count:,} episodes on which it was picked."
@@ -196,8 +192,7 @@ class Run:
         self._log.flush()
         self._log.close()
 
-    def _conclude(self) -> tuple[Verdict, dict[str, list[float]]]:
-        """Test the best policy. Also returns the yardsticks' returns on the same episodes."""
+    def _test_best_policy(self) -> Verdict:
         steps, schedule = self.agent.steps, self._schedule
         if self._validator.standing.validated_at < steps:
             self.evaluate(final=True)
@@ -205,8 +200,18 @@ class Run:
         verdict = self._validator.conclude(steps, schedule.end_of_run)
         if verdict.mean is None:
             log.warning("The time limit left no time to test the policy. Use dqn eval.")
-        yardsticks = self._parts.yardsticks
-        return verdict, yardsticks.beside(verdict, schedule.seconds(), schedule.end_of_run)
+        self._yardsticks.join_test(verdict, schedule.seconds(), schedule.end_of_run)
+        return verdict
+
+    def _with_yardsticks(self, result: Result, verdict: Verdict) -> Result:
+        means, same = self._yardsticks.means(), not self.episodes.group.seeds_together
+        played = self._yardsticks.returns.items()
+        return dataclasses.replace(
+            result,
+            random_return=means.get(RANDOM),
+            baseline_return=means.get(BASELINE),
+            yardsticks={name: Yardstick.of(own, verdict.returns, same) for name, own in played},
+        )
 
     def _note_training(self) -> None:
         self._metrics.note_training(self.episodes.finished)

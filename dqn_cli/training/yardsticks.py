@@ -39,6 +39,7 @@ class Yardsticks:
         self._play, self._share = play, settings.eval_share
         self._longest_round = 2 * TIME_SHARE * (settings.time_limit or math.inf)
         self._records = {name: Record() for name in [RANDOM, *[BASELINE] * bool(settings.baseline)]}
+        self.returns: dict[str, list[float]] = {}  # of each one, as far as they are known
 
     def catch_up(self, steps: int, seconds: float, end_of_training: float) -> None:
         """Double each one's episodes while that stays a small part of the run."""
@@ -54,17 +55,14 @@ class Yardsticks:
                 record.episodes += self._play(name, numbers, deadline)
                 record.seconds += time.monotonic() - began
                 record.is_too_slow = len(record.episodes) < numbers.stop
+            self._note(name, record.episodes)
 
     def means(self) -> dict[str, float]:
-        return {
-            name: statistics.fmean(episode.total_reward for episode in record.episodes)
-            for name, record in self._records.items()
-            if record.episodes
-        }
+        return {name: statistics.fmean(returns) for name, returns in self.returns.items()}
 
-    def beside(self, verdict: Verdict, seconds: float, deadline: float) -> dict[str, list[float]]:
-        """Each one's returns on the test's episodes, or on as many of them as it can afford."""
-        now, found = time.monotonic(), {}
+    def join_test(self, verdict: Verdict, seconds: float, deadline: float) -> None:
+        """From now on they stand for the test's episodes, or for as many as each can afford."""
+        now, self.returns = time.monotonic(), {}
         deadlines = {
             RANDOM: now + (deadline - now) / len(self._records),
             BASELINE: min(deadline, now + max(CLOSING_SECONDS, TIME_SHARE * seconds)),
@@ -73,9 +71,11 @@ class Yardsticks:
         for name, record in self._records.items():
             known = record.episodes[verdict.numbers.start : verdict.numbers.stop]
             known = self._extended(name, known, verdict.numbers, budgets[name], deadlines[name])
-            if known:
-                found[name] = [episode.total_reward for episode in known]
-        return found
+            self._note(name, known)
+
+    def _note(self, name: str, episodes: list[Episode]) -> None:
+        if episodes:
+            self.returns[name] = [episode.total_reward for episode in episodes]
 
     def _extended(
         self, name: str, known: list[Episode], numbers: range, budget: float, deadline: float

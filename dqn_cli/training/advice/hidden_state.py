@@ -24,7 +24,9 @@ CLEAR_GAIN = 0.25  # in the share of a surprise that the neighbours have too
 
 
 def history_helps(agent: Agent) -> bool:
-    return gain_from_history(agent) >= CLEAR_GAIN
+    """A network that sees some of the past already is not asked about."""
+    a = agent.q.engine.architecture
+    return not a.memory and a.frame_stack == 1 and gain_from_history(agent) >= CLEAR_GAIN
 
 
 def gain_from_history(agent: Agent) -> float:
