@@ -69,7 +69,7 @@ def test_the_agent_learns_from_clipped_lives_while_the_log_has_the_score():
     from dqn_cli.training.lifecycle import open_run
 
     settings = TINY | {"n_envs": 1, "buffer_size": 2000, "hidden": 8, "eval_every": 0}
-    with open_run("ALE/SpaceInvaders-v5", settings, None, None, None, None) as run:
+    with open_run("ALE/SpaceInvaders-v5", None, settings, None, None, None, []) as run:
         agent, episodes, rewards = run.agent, run.episodes, []
         while not episodes.finished:
             agent.act(taken := step(episodes, [1]))

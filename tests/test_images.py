@@ -4,14 +4,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from toy_envs import BRIEF, Quiz, assert_learns_quiz, assert_same_weights, train
 
 import dqn_cli
-from dqn_cli import InputError, usercode
+from dqn_cli import InputError, engines, usercode
+from dqn_cli.engines import torch_convolutions
+from dqn_cli.engines.architecture import Architecture
+from dqn_cli.envs.actions import ActionLayout
+from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import ObservationLayout
 from dqn_cli.envs.task import Task
+from dqn_cli.export import export
 from dqn_cli.settings import Settings
+from dqn_cli.settings.schema import AS_IN_FORMAT_1
 
 SMALL = {"steps": 480, "learning_starts": 96, "batch_size": 16, "learning_rate": 1e-3, "threads": 1}
 NETWORK = """
@@ -142,3 +149,45 @@ def test_highway_opens_as_a_table_of_numbers():
     pytest.importorskip("highway_env")
     task = Task("highway_env:highway-fast-v0", Settings())
     assert (task.spaces.fields, task.spaces.actions.count) == ({"numbers": ((25,), np.float32)}, 5)
+
+
+@pytest.mark.parametrize(
+    ("convolutions", "shape", "features"),
+    [
+        ("plain", (21, 33, 3), 3 * 5 * 32),
+        ("plain", (84, 84, 1), 7 * 7 * 64),
+        (AS_IN_FORMAT_1["convolutions"], (21, 33, 3), 11 * 17 * 32),
+        ("residual", (84, 84, 1), 11 * 11 * 32),
+    ],
+)
+def test_what_each_kind_of_convolution_leaves_of_a_picture(convolutions, shape, features):
+    layers = torch_convolutions.BY_NAME[convolutions]((shape[2], *shape[:2]))
+    assert layers(torch.zeros(1, shape[2], *shape[:2])).numel() == features
+
+
+@pytest.mark.parametrize("convolutions", ["plain", "residual"])
+def test_a_small_picture_is_learnt_and_exported(convolutions):
+    quiz = pictures((21, 33, 3), np.uint8, 255)
+    assert_learns_quiz(*quiz, convolutions=convolutions, run_dir="run", **SMALL)
+    assert export("run", "model.onnx").max_difference < 1e-4
+
+
+def test_rounded_layers_follow_every_change_of_the_weights(monkeypatch):
+    """In bfloat16, an engine gives what one in float32 gives with the same weights."""
+    space, shown = pictures((21, 33, 3), np.uint8, 255)
+    settings = Settings(engine="torch", device="cpu", learning_rate=0.01)
+    layout = Spaces(ObservationLayout.of(space), ActionLayout.of(spaces.Discrete(2)))
+    rounded, exact = (engines.build(Architecture.of(layout, settings), settings) for _ in range(2))
+    inputs = {"image0": np.array(shown)}
+    monkeypatch.setattr("dqn_cli.engines.torch_engine._cpu_has_bfloat16", lambda: True)
+    with rounded.training():
+        before = rounded.predict("online", inputs)
+        for _ in range(3):
+            rounded.backward(np.ones_like(rounded.forward(inputs)))
+        rounded.blend("target", 1)
+        rounded.load("average", rounded.weights("online"))
+        exact.load("online", rounded.weights("online"))
+        wanted = exact.predict("online", inputs)
+        assert (wanted < before - 1).all()
+        for network in "online", "target", "average":
+            np.testing.assert_allclose(rounded.predict(network, inputs), wanted, rtol=0.02)

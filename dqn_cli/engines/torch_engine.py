@@ -18,6 +18,8 @@ from dqn_cli.engines.torch_network import QNetwork
 from dqn_cli.envs.observations import Array, Observations
 from dqn_cli.settings import Settings
 
+LARGEST_KEPT_BLOCK = 32_000_000  # bytes
+
 
 class TorchEngine:
     """Each network's parameters are views of one vector, so Adam and a sync are one call each."""
@@ -28,7 +30,6 @@ class TorchEngine:
         self.architecture, self._settings = architecture, settings
         self.device = _device(settings)
         self._own_convolutions = bool(architecture.images) and not architecture.factory
-        self._bfloat16 = False
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             first = QNetwork(architecture, settings.seed).to(settings.device)
@@ -43,8 +44,12 @@ class TorchEngine:
             self._modules[part].table.zero_()
         self._online = self._modules["online"]
         self._gradient = torch.zeros_like(self._flat["online"])
-        for p in self._online.parameters():
-            p.grad = self._gradient.as_strided(p.shape, p.stride(), p.storage_offset())
+        self._gradients = [
+            self._gradient.as_strided(p.shape, p.stride(), p.storage_offset())
+            for p in self._online.parameters()
+            if p.requires_grad
+        ]
+        self._run_on({network: self._modules[network] for network in NETWORKS})
         self._table_gradient = torch.zeros_like(first.table)
         self._updates = torch.zeros((), device=settings.device)
         self._looked_up: Any = None
@@ -55,7 +60,11 @@ class TorchEngine:
         before = random.get_rng_state()
         torch.set_num_threads(s.threads or 1)
         torch.manual_seed(s.seed + 1)  # the seed itself made the first weights
-        self._bfloat16 = self._own_convolutions and s.device == "cpu" and _cpu_has_bfloat16()
+        if self._own_convolutions and s.device == "cpu" and _cpu_has_bfloat16():
+            self._run_on({name: self._modules[name].in_bfloat16() for name in NETWORKS})
+        # Once it has freed so large a block, glibc keeps smaller ones. Else each batch of pictures
+        # gets fresh pages, at a sixth of the time.
+        np.empty(LARGEST_KEPT_BLOCK, np.uint8)
         try:
             yield
         finally:
@@ -64,7 +73,7 @@ class TorchEngine:
 
     def predict(self, network: Network, inputs: Observations, noise: bool = False) -> Array:
         with torch.no_grad():
-            outputs = self._modules[network].forward(_tensors(inputs), noise, None, self._bfloat16)
+            outputs = self._running[network].forward(_tensors(inputs), noise)
         return self._array(outputs)
 
     def forward(self, inputs: Observations) -> Array:
@@ -73,12 +82,17 @@ class TorchEngine:
             self._rows = self._online.table_rows(inputs)
             self._looked_up = self._online.table[self._rows].requires_grad_()
         self._set_training(True)
-        self._outputs = self._online.forward(inputs, True, self._looked_up, self._bfloat16)
+        self._outputs = self._running["online"].forward(inputs, True, self._looked_up)
         self._set_training(False)
         return self._array(self._outputs.detach())
 
     def backward(self, output_gradient: Array) -> None:
-        self._outputs.backward(torch.as_tensor(output_gradient))
+        torch.set_flush_denormal(True)  # idle units decay into denormal numbers, which are slow
+        learnt = self._learnt + ([] if self._looked_up is None else [self._looked_up])
+        given = torch.as_tensor(output_gradient)
+        found = torch.autograd.grad(self._outputs, learnt, given, materialize_grads=True)
+        for place, gradient in zip(self._gradients, found, strict=False):
+            place.copy_(gradient)
         del self._outputs  # a graph kept alive would tie later updates to this one's CUDA stream
         parts = ("online", *MOMENTS)
         weights, means, squares = ([self._flat[part]] for part in parts)
@@ -86,7 +100,7 @@ class TorchEngine:
         norm = self._gradient.dot(self._gradient) if self._settings.max_grad_norm else None
         if self._looked_up is not None:
             # A row looked up twice is updated twice, alike, which keeps every shape fixed.
-            rows, shares = self._rows.ravel(), self._looked_up.grad.flatten(0, 1)
+            rows, shares = self._rows.ravel(), found[-1].flatten(0, 1)
             gradients.append(self._table_gradient.index_add_(0, rows, shares)[rows])
             self._table_gradient.index_fill_(0, rows, 0)
             norm = None if norm is None else norm + (gradients[1] * shares).sum()
@@ -97,7 +111,6 @@ class TorchEngine:
             clip = (self._settings.max_grad_norm / (norm.sqrt() + 1e-6)).clamp(max=1)
             for gradient in gradients:
                 gradient.mul_(clip)
-        torch.set_flush_denormal(True)  # idle moments decay into denormal numbers, which are slow
         adam(
             weights, gradients, means, squares, [], steps,
             fused=True, capturable=self._settings.cuda_graph, amsgrad=False, maximize=False,
@@ -105,7 +118,7 @@ class TorchEngine:
             weight_decay=self._settings.weight_decay, decoupled_weight_decay=True,
         )  # fmt: skip
         torch.set_flush_denormal(False)
-        self._gradient.zero_()
+        self._round("online")
         if self._looked_up is not None:
             for tensors, part in zip((weights, means, squares), parts, strict=True):
                 self._modules[part].table[rows] = tensors[1]
@@ -115,6 +128,7 @@ class TorchEngine:
         self._flat[follower].lerp_(self._flat["online"], rate)
         for own, online in zip(module.buffers(), self._online.buffers(), strict=True):
             own.lerp_(online, rate) if own.is_floating_point() else own.copy_(online)
+        self._round(follower)
 
     def weights(self, part: str) -> Weights:
         tensors = self._modules[part].state_dict()
@@ -123,6 +137,7 @@ class TorchEngine:
     def load(self, part: str, weights: Weights) -> None:
         tensors = {name: torch.from_numpy(values) for name, values in weights.items()}
         self._modules[part].load_state_dict(tensors, strict=False)
+        self._round(part)
 
     def state(self) -> EngineState:
         random = {str(self._settings.device): self._random().get_rng_state().numpy()}
@@ -133,6 +148,22 @@ class TorchEngine:
         # Another engine or device has no state for this generator.
         if (random := state.random.get(self._settings.device)) is not None:
             self._random().set_rng_state(torch.from_numpy(random))
+
+    def _run_on(self, modules: dict[Network, QNetwork]) -> None:
+        """Compute with these: the networks themselves, or twins with some weights rounded."""
+        self._running = modules
+        self._learnt = [p for p in modules["online"].parameters() if p.requires_grad]
+        self._rounded: dict[str, list[tuple[Tensor, Tensor]]] = {}
+        for name, twin in modules.items():
+            pairs = zip(twin.parameters(), self._modules[name].parameters(), strict=True)
+            self._rounded[name] = [
+                (own.data, exact.data) for own, exact in pairs if own is not exact
+            ]
+
+    def _round(self, part: str) -> None:
+        """Bring a network's twin up to date."""
+        for rounded, exact in self._rounded.get(part, ()):
+            rounded.copy_(exact)
 
     def _random(self) -> Any:
         """Where noise and dropout come from."""

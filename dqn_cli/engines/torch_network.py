@@ -1,9 +1,12 @@
 """The Q-network as a torch module."""
 
+import copy
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dqn_cli.engines import torch_convolutions
 from dqn_cli.engines.architecture import Architecture, Items, through_knees
 from dqn_cli.engines.kernels import ITEM_WIDTH
 from dqn_cli.engines.torch_own import OwnValues, encoder, own_encoder
@@ -32,27 +35,9 @@ class Linear(nn.Module):
         y = functional.linear(x, self.weight, self.bias)
         if not (noise and self.noisy):
             return y
-        draw = torch.randn(sum(self.weight.shape), device=x.device)
+        draw = torch.randn(sum(self.weight.shape), device=x.device).to(x.dtype)
         outer, inner = (draw.sign() * draw.abs().sqrt()).split(list(self.weight.shape))
         return y + outer * functional.linear(x * inner, self.weight_sigma, self.bias_sigma)
-
-
-def convolutions(shape: tuple[int, ...]) -> nn.Module:
-    """The network of Mnih et al. 2015 where it fits, and 3×3 layers for smaller pictures."""
-    channels, *sides = shape
-    if min(sides) >= 36:
-        plan = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]
-        side = max(sides) // 8
-    else:
-        plan, side = [(16, 3, 1, 1)], max(sides)
-    while side > 16:  # keeps the first fully connected layer small
-        plan.append((min(64, 2 * plan[-1][0]), 3, 2, 1))
-        side //= 2
-    layers: list[nn.Module] = []
-    for width, kernel, stride, padding in plan:
-        layers += [nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU(inplace=True)]
-        channels = width
-    return nn.Sequential(*layers)
 
 
 class ItemLayers(nn.Module):
@@ -124,10 +109,20 @@ class QNetwork(nn.Module):
                 )
             shapes = {"numbers": (a.numbers,)}
         features = 0 if "numbers" in shapes else a.inputs
+        convolutions = torch_convolutions.BY_NAME[a.convolutions]
         for name, shape in shapes.items():
             made = own_encoder(a.factory, shape) if a.factory else encoder(convolutions, shape)
             self.encoders[name], features = made[0], features + made[1]
         return features
+
+    def in_bfloat16(self) -> "QNetwork":
+        """A twin with rounded copies of the layers that read pictures. It shares all the others."""
+        heavy = {*self.encoders.parameters(), *self.layers[0].parameters()}
+        shared = [*(p for p in self.parameters() if p not in heavy), *self.buffers()]
+        twin = copy.deepcopy(self, {id(x): x for x in (*shared, self.architecture)})
+        twin.encoders.bfloat16()
+        twin.layers[0].bfloat16()
+        return twin
 
     def table_rows(self, inputs: Observations) -> Tensor:
         return inputs["indices"].flatten(1) + self.table_offsets
@@ -137,7 +132,6 @@ class QNetwork(nn.Module):
         inputs: Observations,
         noise: bool = False,
         looked_up: Tensor | None = None,
-        bfloat16: bool = False,
     ) -> Tensor:
         a = self.architecture
         if a.lookups and looked_up is None:
@@ -150,11 +144,7 @@ class QNetwork(nn.Module):
         if self.items and numbers is not None:
             codes = self.items.codes(numbers)
             numbers = self.items.pooled(numbers, codes)
-        if bfloat16:
-            with torch.autocast("cpu"):
-                x = first.forward(self._features(inputs, numbers, torch.bfloat16), noise).float()
-        else:
-            x = first.forward(self._features(inputs, numbers, torch.float32), noise)
+        x = first.forward(self._features(inputs, numbers, first.weight.dtype), noise).float()
         if looked_up is not None:
             x = x + looked_up.sum(1)
         for layer in others:
@@ -182,7 +172,7 @@ class QNetwork(nn.Module):
                 -1, a.frame_stack, height, width, channels // a.frame_stack
             )
             pixels = torch.cat(stack.unbind(1), dim=-1).permute(0, 3, 1, 2)
-            pixels = pixels.to(pixel_type) / a.brightest[name]
+            pixels = pixels.to(pixel_type).div_(a.brightest[name])
             # The user's module may call view(), which needs the ordinary layout.
             pictures[name] = pixels.contiguous() if a.factory else pixels
         return pictures
@@ -194,7 +184,9 @@ class QNetwork(nn.Module):
         parts = [self.encoders[name](pixels).flatten(1) for name, pixels in pictures.items()]
         if numbers is not None:
             own = "numbers" in self.encoders
-            parts.append(self.encoders["numbers"](numbers).flatten(1) if own else numbers)
+            parts.append(
+                self.encoders["numbers"](numbers).flatten(1) if own else numbers.to(pixel_type)
+            )
         if not parts:
             return inputs["indices"].flatten(1)[:, :0].float()
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)

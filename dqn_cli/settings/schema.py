@@ -82,6 +82,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     network_gives_values: Annotated[bool, about(NETWORK,
         "Your module gives the Q-values, and no layers follow it. Set by itself if its factory "
         "needs a second argument, the number of outputs.")] = False
+    convolutions: Annotated[Literal["plain", "wide", "residual"], about(NETWORK,
+        "The layers that read a picture. wide spends more on a small one, and residual far more "
+        "on any.")] = "plain"
     hidden: Annotated[Widths, about(NETWORK,
         "Widths of the fully connected layers.")] = (128, 128)
     layer_norm: Annotated[bool, about(NETWORK,
@@ -279,6 +282,7 @@ AS_IN_FORMAT_1 = {
     "network_gives_values": False,
     "memory": False,
     "search": False,
+    "convolutions": "wide",
     "batched": False,
     "baseline": "",
     "eval_share": 0.3,

@@ -16,7 +16,7 @@ from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
 
-BODY = ("hidden", "layer_norm", "frame_stack", "memory")  # the weights depend on these
+BODY = ("hidden", "layer_norm", "frame_stack", "memory", "convolutions")  # these shape the weights
 HEAD = (
     "head",
     "atoms",
