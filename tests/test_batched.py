@@ -192,7 +192,7 @@ class Undeclared(gym.vector.VectorEnv):
     single_observation_space, single_action_space = spaces.Discrete(1), spaces.Discrete(2)
 
     def __init__(self, num_envs):
-        self.num_envs = num_envs
+        self.num_envs, self.metadata = num_envs, {}  # ale-py writes to the base class's
 
     def reset(self, *, seed=None, options=None):
         return np.zeros(self.num_envs, int), {}

@@ -106,7 +106,7 @@ def test_foreign_files_are_refused_by_name_and_nothing_in_them_runs(original):
 def test_code_that_a_run_names_is_imported_only_when_the_user_names_it(dqn, monkeypatch):
     Path("own.py").write_text(OWN_ENV)
     said = dqn("train", "--env", "own.py:make", "--run-dir", "run", *flags(steps=120)).stderr
-    name = f"{Path('own.py').resolve()}:make"
+    name = "own.py:make"
     assert f"dqn eval --checkpoint run --env {name}" in said
     assert f"dqn train --resume run --steps 240 --env {name}" in said
     Path("imported").unlink()

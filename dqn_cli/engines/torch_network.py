@@ -1,6 +1,7 @@
 """The Q-network as a torch module."""
 
 import copy
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -144,7 +145,8 @@ class QNetwork(nn.Module):
         if self.items and numbers is not None:
             codes = self.items.codes(numbers)
             numbers = self.items.pooled(numbers, codes)
-        x = first.forward(self._features(inputs, numbers, first.weight.dtype), noise).float()
+        precision = cast(Linear, first).weight.dtype  # bfloat16 in a twin
+        x = first.forward(self._features(inputs, numbers, precision), noise).float()
         if looked_up is not None:
             x = x + looked_up.sum(1)
         for layer in others:
