@@ -16,6 +16,8 @@ from dqn_cli.errors import USER_FAULTS, EnvError, InputError, did_you_mean
 from dqn_cli.files import cache_folder
 from dqn_cli.machine import shell_command
 
+CODE_SETTINGS = ("env", "network", "baseline")  # those that may name the user's code
+
 
 @dataclasses.dataclass(frozen=True)
 class Name:

@@ -75,8 +75,6 @@ def evaluate(
     from dqn_cli.cli import eval_display
     from dqn_cli.inference.evaluation import evaluate
     from dqn_cli.inference.policy import load
-    from dqn_cli.video import record
-    from dqn_cli.video.watching import watch
 
     player: Any = None
     film = None
@@ -88,9 +86,13 @@ def evaluate(
         raise InputError("Name a policy with --checkpoint, such as --checkpoint runs/first.")
     # These come first, so that an environment that cannot draw fails at once.
     if video is not None:
+        from dqn_cli.video import record
+
         film = record(player, video, env, **shared)
         say(f"Wrote {film.file}: {film.steps:,} steps, return {film.total_reward:,.5g}")
     if render:
+        from dqn_cli.video.watching import watch
+
         eval_display.show(watch(player, env, episodes=episodes or 1, paced=is_terminal(), **shared))
     count = episodes or EPISODES
     result = evaluate(player, env, episodes=count, n_envs=n_envs, baseline=baseline, **shared)

@@ -1,19 +1,22 @@
 """What dqn eval shows: episodes as they are played, and their summary."""
 
 from collections.abc import Iterator
-
-from rich.console import Console, Group
-from rich.live import Live
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from dqn_cli.cli.output import is_terminal, printable, say, say_wrapped
 from dqn_cli.display import closing, number, several
 from dqn_cli.inference.evaluation import Evaluation
-from dqn_cli.video.episode import Moment
+
+if TYPE_CHECKING:
+    from dqn_cli.video.episode import Moment
 
 
-def show(moments: Iterator[Moment]) -> None:
+def show(moments: Iterator["Moment"]) -> None:
     """In a terminal each picture replaces the last. Of its escape codes, only colours are kept."""
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.text import Text
+
     live = Live(console=Console(stderr=True), auto_refresh=False)
     try:
         for picture, step, total_reward, q_values in moments:

@@ -53,9 +53,10 @@ class Source:
             raise InputError(
                 "An environment that is already made takes no arguments. Pass its class."
             )
-        if self.batched and not getattr(maker, "vector_entry_point", self._takes_copies(maker)):
+        takes_copies = self._takes_copies(maker)
+        if self.batched and not getattr(maker, "vector_entry_point", takes_copies):
             raise InputError(f"{self.name} has no vector_entry_point. Drop --batched.")
-        if takes_copies := self._takes_copies(maker):
+        if takes_copies:
             arguments = {"num_envs": copies} | arguments
         try:
             if isinstance(maker, EnvSpec):

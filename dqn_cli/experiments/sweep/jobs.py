@@ -4,12 +4,12 @@ import dataclasses
 from pathlib import Path
 from typing import Any, Protocol
 
-from dqn_cli.usercode import Name
+from dqn_cli.usercode import CODE_SETTINGS, Name
 
 
 def own_code(settings: dict[str, Any]) -> dict[str, Name]:
     """Those of a run's settings that name the user's code."""
-    names = {key: Name.parse(settings.get(key, "")) for key in ("env", "network", "baseline")}
+    names = {key: Name.parse(settings.get(key, "")) for key in CODE_SETTINGS}
     return {key: name for key, name in names.items() if name.is_code}
 
 

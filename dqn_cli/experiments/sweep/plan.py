@@ -18,7 +18,7 @@ from dqn_cli.settings import loading
 from dqn_cli.settings.grid import Axis, Point, Range, overlay, read_axes, shown
 from dqn_cli.settings.schema import AS_IN_FORMAT_1
 from dqn_cli.storage import tensor_file
-from dqn_cli.usercode import Name
+from dqn_cli.usercode import CODE_SETTINGS, Name
 
 MOST_RUNS = 100_000
 ONE_CORE = {"workers": 0, "threads": 1}
@@ -126,4 +126,4 @@ def _slug(text: str) -> str:
 def _anchored(name: str, value: Any) -> Any:
     if name == "init_from" and value:
         return str(Path(value).expanduser().resolve())
-    return str(Name.of(value)) if name in ("env", "network", "baseline") else value
+    return str(Name.of(value)) if name in CODE_SETTINGS else value

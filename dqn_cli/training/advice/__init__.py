@@ -1,8 +1,9 @@
 """What a run saw that its user should know, and what to try. A healthy run gets no advice."""
 
+import dataclasses
+import functools
 import math
 import statistics
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,8 @@ BEYOND = 0.25  # of the span of possible returns, by which values must lie outsi
 LATEST = 5  # rows of metrics that stand for the end of the run
 
 
-class Evidence(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Evidence:
     settings: Settings
     agent: Agent
     rows: list[Row]
@@ -34,6 +36,7 @@ class Evidence(NamedTuple):
     def column(self, name: str) -> list[float]:
         return [row[name] for row in self.rows if name in row]
 
+    @functools.cached_property
     def steps(self) -> tuple[np.ndarray, np.ndarray]:
         """The rewards of the replay's steps, and whether each was terminal."""
         replay = self.agent.replay
@@ -52,7 +55,7 @@ def advise(seen: Evidence) -> list[str]:
 
 
 def _no_reward(seen: Evidence) -> str | None:
-    (rewards, terminal), returns = seen.steps(), seen.column("eval/return") + seen.verdict.returns
+    (rewards, terminal), returns = seen.steps, seen.column("eval/return") + seen.verdict.returns
     earlier = seen.column("train/episode_return")  # of steps that the replay has lost, too
     if not len(rewards) or np.ptp(rewards) or max(len(set(x)) for x in (returns, earlier)) > 1:
         return None
@@ -66,7 +69,7 @@ def _no_reward(seen: Evidence) -> str | None:
 
 
 def _inflated(seen: Evidence) -> str | None:
-    s, (rewards, terminal) = seen.settings, seen.steps()
+    s, (rewards, terminal) = seen.settings, seen.steps
     if s.munchausen or not (values := seen.column("train/q_mean")[-LATEST:]):
         return None  # Munchausen's values hold more than rewards
     longest = max(seen.column("train/episode_length"), default=math.inf)
@@ -87,7 +90,7 @@ def _inflated(seen: Evidence) -> str | None:
 
 
 def _loops(seen: Evidence) -> str | None:
-    played, (rewards, terminal) = seen.verdict.played, seen.steps()
+    played, (rewards, terminal) = seen.verdict.played, seen.steps
     cut = [episode for episode in played if not episode.terminated]
     if not (cut and terminal.any()) or len(cut) < OFTEN * len(played):
         return None

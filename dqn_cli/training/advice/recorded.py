@@ -18,8 +18,8 @@ def plays_back_data(replay: ReplayBuffer, memory_size: int) -> bool:
     slots = np.random.default_rng(0).choice(steps, min(SAMPLE, len(steps)), replace=False)
     numbers, device = replay.observations["numbers"], replay.device
     width = numbers.shape[1] - memory_size
+    rows = [device.put(at) for at in (replay.before(slots), slots)]
     for column in range(0, width, 1 + width // COLUMNS):
-        rows = (device.put(at) for at in (replay.before(slots), slots))
         now, later = (device.get(numbers[at, column]).astype(float) for at in rows)
         counts = np.unique(now, return_counts=True)[1]
         if (

@@ -15,8 +15,9 @@ from dqn_cli.storage.events import own_event_files
 from dqn_cli.storage.run_folder import CONFIG, SUMMARY
 from dqn_cli.storage.snapshot import STATE
 from dqn_cli.training.reports import result_paths
+from dqn_cli.usercode import CODE_SETTINGS
 
-PATH_SETTINGS = ("env", "network", "baseline", "init_from")
+PATH_SETTINGS = (*CODE_SETTINGS, "init_from")
 
 Files = dict[str, bytes]  # by relative path
 
