@@ -78,18 +78,22 @@ HOME_MADE = TUNED_ON | {
 }
 
 
+# No default was chosen with these seeds.
+FRESH = [Attempt(seed, {}, {}, {}) for seed in range(700, 703)]
+
+
 def _sized(make: type[gym.Env], size: int, about: str, seconds: int, **options: Any) -> FieldTask:
-    return FieldTask(functools.partial(make, size), about, seconds=seconds, **options)
+    return FieldTask(functools.partial(make, size), about, FRESH, seconds=seconds, **options)
 
 
 def _popgym(name: str, about: str, seconds: int) -> dict[str, FieldTask]:
     make = functools.partial(gym.make, f"popgym:popgym-{name}-v0")
-    return {name: FieldTask(make, about, seconds=seconds, memory=True)}
+    return {name: FieldTask(make, about, FRESH, seconds=seconds, memory=True)}
 
 
 def _minigrid(name: str, about: str, seconds: int) -> dict[str, FieldTask]:
     make = functools.partial(gym.make, f"minigrid:MiniGrid-{name}-v0")
-    return {name: FieldTask(make, about, seconds=seconds, episodes=200)}
+    return {name: FieldTask(make, about, FRESH, seconds=seconds, episodes=200)}
 
 
 def _maze() -> gym.Env:
@@ -110,7 +114,7 @@ SEARCH = {
     "deep-sea-10": _sized(deep_sea.DeepSea, 10, "one path in a thousand pays", 10),
     "deep-sea-20": _sized(deep_sea.DeepSea, 20, "one in a million", 20),
     "deep-sea-30": _sized(deep_sea.DeepSea, 30, "one in a billion", 120),
-    "maze": FieldTask(_maze, "an exit 28 steps away"),
+    "maze": FieldTask(_maze, "an exit 28 steps away", FRESH),
     **_minigrid("DoorKey-8x8", "a key, a door and a goal", 60),
     **_minigrid("MultiRoom-N4-S5", "six rooms, new in each episode", 300),
 }
