@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train install test test-lowest lint kills bench bench-quick bench-learning bench-field test-gpu bench-gpu
+.PHONY: train install test test-lowest lint kills bench bench-quick bench-learning bench-field
+.PHONY: bench-pixels has-gpu test-gpu bench-gpu
 
 train: install
 	$(BIN)/dqn train --env CartPole-v1
@@ -38,13 +39,19 @@ bench-field: .venv/installed-dev .venv-peers/installed
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python -m benchmarks.field
 
-test-gpu: .venv/installed-dev
-	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU'"
+bench-pixels: .venv/installed-dev
+	$(BIN)/python -m benchmarks.minatar
+	$(BIN)/python -m benchmarks.host
+	$(BIN)/python -m benchmarks.pong
+
+has-gpu: .venv/installed-dev
+	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no GPU.')"
+
+test-gpu: has-gpu
 	$(BIN)/pytest -q -m gpu
 
-bench-gpu: test-gpu .venv-peers/installed
-	$(BIN)/python -m benchmarks --device cuda
-	$(BIN)/dqn train --env ALE/Pong-v5 --device cuda --cuda-graph --until-return 18
+bench-gpu: has-gpu .venv-peers/installed
+	$(BIN)/python -m benchmarks.gpu
 
 # PyPI's torch for Linux brings gigabytes of CUDA, so without an NVIDIA GPU look for a CPU build:
 # first among pip's own sources, then at PyTorch's.

@@ -16,14 +16,14 @@ STEPS, COPIES = 1_000_000, (16, 64, 256)
 
 
 class Stopwatch:
-    def __init__(self) -> None:
-        self.seconds = 0.0
+    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
+        self.seconds, self._clock = 0.0, clock
 
     def around(self, method: Callable) -> Callable:
-        def timed(*arguments: Any) -> Any:
-            began = time.perf_counter()
-            result = method(*arguments)
-            self.seconds += time.perf_counter() - began
+        def timed(*arguments: Any, **keywords: Any) -> Any:
+            began = self._clock()
+            result = method(*arguments, **keywords)
+            self.seconds += self._clock() - began
             return result
 
         return timed

@@ -97,7 +97,8 @@ def _flags(workload: Workload, preset: str, engine: str, device: str) -> list[ob
         settings["atoms"] = workload.quantiles
     if workload.pixels and device == "cpu":
         settings["threads"] = 1
-    return [item for name, value in settings.items() for item in (f"--{name}", value)]
+    flags = [item for name, value in settings.items() for item in (f"--{name}", value)]
+    return [*flags, "--cuda-graph"] if device == "cuda" else flags
 
 
 def _train(*flags: object) -> dict[str, Any]:

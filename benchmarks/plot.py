@@ -1,11 +1,11 @@
-"""Draw time to solve: a bar for each median and a dot for each seed."""
+"""The plots of docs/benchmarks.md."""
 
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from benchmarks import summary
-from benchmarks.results import SIDES, Results
+from benchmarks.results import SIDES, Entry, Results
 from benchmarks.workloads import TASKS
 
 COLOURS = {"ours": "#0072b2", "sb3": "#a6a6a6", "sbx": "#e6b566", "ppo": "#7fc4a9"}
@@ -13,6 +13,7 @@ INK = "#333333"
 
 
 def time_to_solve(results: Results, file: Path) -> None:
+    """A bar for each median and a dot for each seed."""
     figure = Figure(figsize=(8, 5.6), dpi=130, layout="constrained")
     panels = figure.subplots(len(TASKS), sharex=True)
     for axes, task in zip(panels, TASKS, strict=True):
@@ -39,4 +40,22 @@ def time_to_solve(results: Results, file: Path) -> None:
     panels[-1].set_xlim(left=0)
     panels[-1].set_xlabel("Seconds to solve on one core (bar: median, dot: seed, ×: unsolved seed)")
     file.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(file)
+
+
+def pong(entry: Entry, goal: float, file: Path) -> None:
+    figure = Figure(figsize=(8, 3.6), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    styles = {
+        "train/episode_return": (".", COLOURS["sb3"], "training, which explores"),
+        "eval/return": (".-", COLOURS["ours"], "evaluation"),
+    }
+    for name, (marker, colour, label) in styles.items():
+        _, seconds, returns = zip(*entry[name], strict=True)
+        axes.plot([x / 60 for x in seconds], returns, marker, color=colour, label=label)
+    axes.axhline(goal, color=INK, linewidth=0.8, linestyle=":")
+    axes.set_xlabel(f"Minutes on {entry['cores']} cores, for {entry['steps']:,} steps in all")
+    axes.set(ylabel="Pong's score", ylim=(-21.5, 21.5), xlim=(0, None))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
     figure.savefig(file)

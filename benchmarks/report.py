@@ -21,8 +21,7 @@ def write() -> None:
     blocks = {
         "solve": solve(results),
         "seeds": seeds(results),
-        "work": work(results, "work"),
-        "gpu": work(results, "gpu"),
+        "work": work(results),
         "replay": replay(results),
         "machine": machine(results),
     }
@@ -73,12 +72,12 @@ def seeds(results: Results) -> str:
     return table([*header, "seconds when solved", "median steps", "peak MB"], rows)
 
 
-def work(results: Results, part: str) -> str:
+def work(results: Results) -> str:
     rows = []
     for name, workload in WORKLOADS.items():
         rates: dict[str, float] = {}  # By engine for us, by side for the peers.
         for side in SIDES:
-            rates |= results[side].get(part, {}).get(name, {}).get("steps_per_second", {})
+            rates |= results[side].get("work", {}).get(name, {}).get("steps_per_second", {})
         if not rates:
             continue
         network = "×".join(map(str, workload.hidden)) or "Nature CNN"

@@ -2,6 +2,7 @@
 layer_norm: false
 dueling: false
 double: false
+prioritized: false
 n_steps: 1
 greedy_windows: false
 normalize_observations: false
@@ -22,3 +23,4 @@ log_scales: false
 mirror_boards: false
 blur_recorded: false
 search: false
+convolutions: nature

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,12 +14,15 @@ import dqn_cli
 from dqn_cli import InputError
 from dqn_cli.envs import atari
 from dqn_cli.envs.episodes import Episodes
+from dqn_cli.envs.seeds import Purpose
 from dqn_cli.envs.source import Source
 from dqn_cli.inference.rollout import play
 from dqn_cli.settings import Settings
+from dqn_cli.training.lifecycle import open_run
 
 pytest.importorskip("ale_py")
 
+MACHADO = Path(__file__).parents[1] / "configs" / "examples" / "machado.yaml"
 TINY = {"n_envs": 2, "learning_starts": 40, "batch_size": 4, "train_freq": 40, "threads": 1}
 
 
@@ -38,9 +43,11 @@ def test_every_id_skips_four_frames_and_keeps_its_sticky_actions(name, sticky):
     assert frames[1] - frames[0] == 4
 
 
-def test_arguments_that_would_change_the_preprocessing_are_refused():
-    with pytest.raises(InputError, match="takes no argument frameskip"):
-        train("ALE/Pong-v5", env_args={"frameskip": 1})
+def test_bad_arguments_are_refused():
+    with pytest.raises(InputError, match="takes no argument grayscale"):
+        train("ALE/Pong-v5", env_args={"grayscale": False})
+    with pytest.raises(InputError, match="frameskip as a whole number from 1"):
+        train("ALE/Pong-v5", env_args={"frameskip": 0})
     with pytest.raises(InputError, match="Check --env-arg"):
         train("ALE/Pong-v5", env_args={"repeat_action_probability": "often"})
 
@@ -66,7 +73,6 @@ def test_a_game_has_its_raw_score_and_outlasts_its_lives():
 
 def test_the_agent_learns_from_clipped_lives_while_the_log_has_the_score():
     from dqn_cli.storage.logs import read_rows
-    from dqn_cli.training.lifecycle import open_run
 
     settings = TINY | {"n_envs": 1, "buffer_size": 2000, "hidden": 8, "eval_every": 0}
     with open_run("ALE/SpaceInvaders-v5", None, settings, None, None, None, []) as run:
@@ -99,10 +105,57 @@ def test_every_game_starts_with_its_ball_in_play():
             group.send(copies, [0] * 12)
             lost += group.receive().life_lost
     assert (lost == 1).all()
-    with atari.make_single(Source("ALE/Breakout-v5")) as single:
+    source = Source("ALE/Breakout-v5")
+    with atari.make_single(source, atari.options(source)) as single:
         for seed in range(4):
-            assert single.reset(seed=seed)[1]["episode_frame_number"] < atari.NO_OPS
+            assert single.reset(seed=seed)[1]["episode_frame_number"] < 30
             assert [single.step(0)[4]["lives"] for _ in range(60)][-1] == 4
+
+
+def test_the_protocol_of_machado_et_al_holds_in_training_and_in_a_single_game():
+    """Five frames a step, 18 actions, and a start at which nothing is done for the player."""
+    run = train("ALE/Breakout-v5", config=MACHADO, steps=2, eval_every=0, hidden=8, **TINY)
+    policy = dqn_cli.load(run.checkpoint)
+    assert (policy.spaces.actions.count, policy.settings.life_loss_ends) == (18, False)
+    with game("ALE/Breakout-v5", **policy.settings.env_args) as group:
+        group.reset([0], [3])
+        for _ in range(60):
+            group.send([0], [0])
+            assert group.receive().life_lost == [False]
+        assert group.env.step(np.zeros(1, int))[4]["episode_frame_number"] == 5 * 61
+    with policy.make_env(render_mode="rgb_array") as single:
+        single.reset(seed=3)
+        info = [single.step(0)[4] for _ in range(61)][-1]
+    assert (info["episode_frame_number"], info["lives"]) == (5 * 61, 5)
+
+
+def test_many_copies_evaluate_in_waves_with_the_same_episodes(monkeypatch):
+    settings = TINY | {"n_envs": 32, "buffer_size": 500, "hidden": 8, "eval_max_steps": 60}
+    waves = []
+
+    def counting(actor, group, seeds, *others):
+        waves.append(len(seeds))
+        return play(actor, group, seeds, *others)
+
+    monkeypatch.setattr("dqn_cli.training.validation.player.play", counting)
+    with open_run("ALE/Assault-v5", None, settings, None, None, None, []) as run:
+        player, purpose = run._player, Purpose.VALIDATION
+        policy, rounds = player.current_policy(), (range(4), range(4, 8), range(8, 10))
+        played = [x for numbers in rounds for x in player.play(policy, purpose, numbers, math.inf)]
+        assert waves == [8, 8]
+        assert played == player._play(policy, purpose, range(10), math.inf)
+
+
+def test_later_steps_leave_the_frames_of_a_step_as_they_were():
+    with game("ALE/Pong-v5") as group:
+        episodes = Episodes(group, Settings())
+        episodes.start()
+        kept = [step(episodes, [2]).next_observations["image0"] for _ in range(30)]
+        copies = copy.deepcopy(kept)
+        for _ in range(5):
+            step(episodes, [3])
+    np.testing.assert_equal(kept, copies)
+    assert len({frame.tobytes() for frame in kept}) > 5
 
 
 def test_an_episode_is_the_same_in_any_copy():

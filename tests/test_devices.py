@@ -3,12 +3,15 @@
 import re
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from board_envs import Coins, Gaps
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.numpy import load_file
 from torch._subclasses.fake_tensor import FakeTensorMode
 
@@ -18,12 +21,14 @@ from dqn_cli.agent.agent import Agent
 from dqn_cli.engines import torch_engine
 from dqn_cli.engines.architecture import Architecture
 from dqn_cli.engines.base import Device
-from dqn_cli.engines.torch_device import TorchDevice
+from dqn_cli.engines.torch_device import Staging, TorchDevice
 from dqn_cli.envs.actions import ActionLayout
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import ObservationLayout
 from dqn_cli.settings import Settings, loading
+from dqn_cli.storage.logs import read_rows
 from dqn_cli.training import choices
+from dqn_cli.training.lifecycle import open_run
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 MIXED = gym.spaces.Dict(
@@ -89,6 +94,71 @@ def test_mirroring_on_tensors_learns_what_it_does_on_arrays(monkeypatch):
         np.testing.assert_allclose(values, on_arrays[key], atol=2e-4, err_msg=key)
 
 
+@pytest.mark.parametrize("chosen", [{"memory": True}, {"memory": True, "frame_stack": 2}, {}])
+def test_memory_masks_and_search_work_on_tensors_as_on_arrays(chosen, monkeypatch):
+    chosen |= {"engine": "torch", "hidden": (16,), "learning_starts": 100, "learning_rate": 1e-5}
+    chosen |= {"exploration_steps": 1, "max_episode_steps": 5, "steps": 1200}
+    on_arrays = dqn_cli.train("Taxi-v4", **chosen)
+    monkeypatch.setattr(torch_engine, "_device", lambda settings: TorchDevice("cpu"))
+    on_tensors = dqn_cli.train("Taxi-v4", **chosen)
+    assert on_tensors.best_return == on_arrays.best_return
+    assert "search/found" in read_rows(Path(on_tensors.run_dir))[-1]
+
+
+class Counting(TorchDevice):
+    uploaded = 0
+
+    def put(self, values):
+        self.uploaded += values.nbytes if isinstance(values, np.ndarray) else 0
+        return super().put(values)
+
+
+def test_a_step_uploads_each_new_frame_once_and_no_stack(monkeypatch):
+    monkeypatch.setattr(torch_engine, "_device", lambda settings: Counting("cpu"))
+    chosen = {"n_envs": 3, "buffer_size": 200, "hidden": 8, "eval_every": 0}
+    with open_run("ALE/Pong-v5", None, chosen, None, None, None, []) as run:
+        agent, uploaded = run.agent, []
+        for _ in range(4):
+            run.episodes.start_step(agent.actions)
+            agent.act(step := run.episodes.finish_step())
+            agent.store(step)
+            uploaded.append(agent.q.engine.device.uploaded)
+    assert np.diff(uploaded).tolist() == [3 * 84 * 84] * 3
+
+
+@given(st.lists(st.tuples(st.integers(1, 30), st.sampled_from("?Bfl")), max_size=40))
+def test_pinned_memory_is_not_overwritten_while_an_upload_may_read_it(uploads):
+    """Here an upload reads as late as it can: only when the host waits for a later event."""
+    pending, halves = [], torch.zeros(2, 256, dtype=torch.uint8)
+
+    class Event:
+        before = ()
+
+        def record(self):
+            self.before = pending.copy()
+
+        def synchronize(self):
+            for upload in self.before:
+                upload["done"] = True
+
+    staging, rng = Staging(halves, Event), np.random.default_rng(0)
+    for size, dtype in uploads:
+        values = torch.from_numpy(rng.integers(100, size=(size, 2)).astype(dtype))[:, 0]
+        pending.append({"staged": staging.copy_of(values), "values": values, "done": False})
+        assert all(x["done"] or x["staged"].equal(x["values"]) for x in pending)
+
+
+def test_gpu_defaults_are_asked_for_yield_to_flags_and_need_pictures():
+    with closing(choices.open_task("ALE/Pong-v5", {})) as task:
+        usual = choices.resolve(task, {})
+        large = choices.resolve(task, {"gpu_defaults": True, "batch_size": 100})
+    assert (usual.n_envs, usual.cuda_graph, usual.bfloat16) == (16, False, None)
+    assert (large.n_envs, large.cuda_graph, large.bfloat16) == (128, True, True)
+    assert large.batch_size == 100
+    with pytest.raises(dqn_cli.InputError, match="for pictures"):
+        dqn_cli.train("CartPole-v1", gpu_defaults=True)
+
+
 class Roomy(Device):
     """A device with the name and the free memory that it is given, whose arrays take none."""
 
@@ -152,6 +222,22 @@ def test_pong_runs_on_cuda(cuda_graph):
     run = dqn_cli.train("ALE/Pong-v5", cuda_graph=cuda_graph, **chosen)
     assert (run.device, run.updates) == ("cuda", 250)
     assert np.isfinite(dqn_cli.load(run.checkpoint).q_values(np.zeros((84, 84), np.uint8))).all()
+
+
+@pytest.mark.gpu
+@needs_cuda
+def test_captured_acting_follows_the_weights_and_the_frames():
+    chosen = {"gpu_defaults": True, "device": "cuda", "n_envs": 8, "buffer_size": 2000}
+    with open_run("ALE/Pong-v5", None, chosen | {"learning_starts": 64}, *[None] * 3, []) as run:
+        agent = run.agent
+        for _ in range(40):
+            run.episodes.start_step(agent.actions)
+            agent.act(step := run.episodes.finish_step())
+            agent.store(step)
+            agent.learn()
+            uncaptured = agent.q.engine.predict("online", agent.actor.inputs)[..., 0].cpu()
+            np.testing.assert_allclose(agent.actor.outputs(), uncaptured, atol=0.02)
+        assert agent.learner.updates == 8
 
 
 @pytest.mark.gpu

@@ -10,6 +10,7 @@ from toy_envs import BRIEF, Quiz, assert_learns_quiz, assert_same_weights, train
 
 import dqn_cli
 from dqn_cli import InputError, engines, usercode
+from dqn_cli.agent.input_scales import fit_pictures
 from dqn_cli.engines import torch_convolutions
 from dqn_cli.engines.architecture import Architecture
 from dqn_cli.envs.actions import ActionLayout
@@ -154,8 +155,9 @@ def test_highway_opens_as_a_table_of_numbers():
 @pytest.mark.parametrize(
     ("convolutions", "shape", "features"),
     [
-        ("plain", (21, 33, 3), 3 * 5 * 32),
-        ("plain", (84, 84, 1), 7 * 7 * 64),
+        ("light", (21, 33, 3), 3 * 5 * 32),
+        ("light", (84, 84, 1), 6 * 6 * 32),
+        ("nature", (84, 84, 1), 7 * 7 * 64),
         (AS_IN_FORMAT_1["convolutions"], (21, 33, 3), 11 * 17 * 32),
         ("residual", (84, 84, 1), 11 * 11 * 32),
     ],
@@ -165,29 +167,52 @@ def test_what_each_kind_of_convolution_leaves_of_a_picture(convolutions, shape, 
     assert layers(torch.zeros(1, shape[2], *shape[:2])).numel() == features
 
 
-@pytest.mark.parametrize("convolutions", ["plain", "residual"])
+@pytest.mark.parametrize("convolutions", ["light", "residual"])
 def test_a_small_picture_is_learnt_and_exported(convolutions):
     quiz = pictures((21, 33, 3), np.uint8, 255)
     assert_learns_quiz(*quiz, convolutions=convolutions, run_dir="run", **SMALL)
     assert export("run", "model.onnx").max_difference < 1e-4
 
 
-def test_rounded_layers_follow_every_change_of_the_weights(monkeypatch):
+def test_rounded_layers_follow_every_change_of_the_weights():
     """In bfloat16, an engine gives what one in float32 gives with the same weights."""
     space, shown = pictures((21, 33, 3), np.uint8, 255)
-    settings = Settings(engine="torch", device="cpu", learning_rate=0.01)
     layout = Spaces(ObservationLayout.of(space), ActionLayout.of(spaces.Discrete(2)))
-    rounded, exact = (engines.build(Architecture.of(layout, settings), settings) for _ in range(2))
+    chosen = {"engine": "torch", "device": "cpu", "learning_rate": 0.01}
+    both = [Settings(**chosen, bfloat16=rounds) for rounds in (True, False)]
+    rounded, exact = (engines.build(Architecture.of(layout, s), s) for s in both)
     inputs = {"image0": np.array(shown)}
-    monkeypatch.setattr("dqn_cli.engines.torch_engine._cpu_has_bfloat16", lambda: True)
-    with rounded.training():
-        before = rounded.predict("online", inputs)
-        for _ in range(3):
-            rounded.backward(np.ones_like(rounded.forward(inputs)))
-        rounded.blend("target", 1)
-        rounded.load("average", rounded.weights("online"))
-        exact.load("online", rounded.weights("online"))
-        wanted = exact.predict("online", inputs)
-        assert (wanted < before - 1).all()
-        for network in "online", "target", "average":
-            np.testing.assert_allclose(rounded.predict(network, inputs), wanted, rtol=0.02)
+    before = rounded.predict("online", inputs)
+    assert (before != exact.predict("online", inputs)).any()
+    for _ in range(3):
+        rounded.backward(np.ones_like(rounded.forward(inputs)))
+    rounded.blend("target", 1)
+    rounded.load("average", rounded.weights("online"))
+    exact.load("online", rounded.weights("online"))
+    wanted = exact.predict("online", inputs)
+    assert (wanted < before - 1).all()
+    for network in "online", "target", "average":
+        np.testing.assert_allclose(rounded.predict(network, inputs), wanted, rtol=0.02)
+
+
+def test_a_loud_pixel_has_its_own_scale_and_the_quiet_ones_share_one():
+    """One pixel in 25 has a spread of 5, so the whole picture's is 1."""
+    space = spaces.Box(0, 255, (40, 40), np.uint8)
+    layout = Spaces(ObservationLayout.of(space), ActionLayout.of(spaces.Discrete(2)))
+    architecture = Architecture.of(layout, Settings(frame_stack=2))
+    sample = np.full((2, 5, 5, 1), 50, np.uint8)
+    sample[:, 0, 0, 0] = 1, 11
+    fitted = fit_pictures(architecture, "image0", sample)
+    assert fitted["pixels.image0.shift"].reshape(25, 2).T.tolist() == [[6, *[50] * 24]] * 2
+    np.testing.assert_allclose(fitted["pixels.image0.scale"][..., 1].flat, [1 / 5, *[1 / 3] * 24])
+    still = fit_pictures(architecture, "image0", sample[:1])
+    np.testing.assert_allclose(still["pixels.image0.scale"], 1 / 255)
+
+
+def test_a_faint_dot_on_a_loud_background_is_learnt_and_exported():
+    background = np.random.default_rng(0).integers(250, size=(40, 40), dtype=np.uint8)
+    shown = [background.copy() for _ in range(3)]
+    for place, picture in enumerate(shown):
+        picture[20, 5 + 10 * place] += 3
+    assert_learns_quiz(spaces.Box(0, 255, (40, 40), np.uint8), shown, run_dir="run", **SMALL)
+    assert export("run", "model.onnx").max_difference < 1e-2

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 import dqn_cli
 from dqn_cli.agent.actor import Actor
+from dqn_cli.engines.base import Device
 from dqn_cli.storage import checkpoint
 
 QUICK = {
@@ -49,7 +50,7 @@ class Rule(Actor):
 
     def __init__(self, choose, frames):
         self.choose, self._frame_stack, self.inputs = choose, frames, {}
-        self._memory = None
+        self._memory, self._device = None, Device()
 
     def greedy(self):
         return self.choose(self.inputs)

@@ -1,5 +1,6 @@
 """The one way from observations to actions, for training, evaluation, a policy and its export."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,6 @@ from dqn_cli.envs.observations import (
     legal_actions,
     row_count,
     rows_of,
-    with_rows,
 )
 from dqn_cli.errors import InputError
 
@@ -42,7 +42,11 @@ class Actor:
         noise: bool = False,
         host: Device | None = None,
     ) -> None:
-        """`spaces` are the environment's, which may want a combination of what `q` has in parts."""
+        """`spaces` are the environment's, which may want a combination of what `q` has in parts.
+
+        The stacks stay on `q`'s device, so that only new frames go there, unless `host` is given.
+        """
+        self._device = host or q.engine.device
         self._q, self._layout, self._network, self._noise = q, spaces.observations, network, noise
         self._actions, parts = spaces.actions, q.engine.architecture.parts
         self._combinations = replace(spaces.actions, in_parts=bool(parts)).outputs_of_shown()
@@ -52,31 +56,41 @@ class Actor:
         self.inputs: Observations = {}  # what the network is to see now
 
     def see(self, observations: Observations, actions: Sequence[Choice] = ()) -> Observations:
-        """Take in what `actions` led to, or the first observations. Returns them with memory."""
-        frames = self._remembering(observations, actions)
+        """Take in what `actions` led to, or the first observations.
+
+        Returns them with memory, on the device.
+        """
+        frames = self._device.put_all(self._remembering(observations, actions))
         self.inputs = self._stacked(frames)
         return frames
 
     def restart(self, observations: Observations, rows: list[int]) -> None:
         """Begin new episodes in these rows, and leave the others as they are."""
+        device = self._device
         if self._frame_stack == 1 and not self._memory:
-            self.inputs = observations
+            self.inputs = device.put_all(observations)
             return
-        first = self._remembering(rows_of(observations, rows), ())
-        if self._frame_stack == 1:
-            self.inputs = with_rows(self.inputs, rows, first)
-            return
+        first = device.put_all(self._remembering(rows_of(observations, rows), ()))
+        if self._frame_stack == 1:  # these are also what `see` returned
+            self.inputs = copy.deepcopy(self.inputs)
+        places = device.put(np.array(rows))
         for name, values in first.items():
-            self.inputs[name][rows] = values[:, None]
+            self.inputs[name][places] = values if self._frame_stack == 1 else values[:, None]
 
     def newest_frames(self) -> Observations:
         if self._frame_stack == 1:
             return self.inputs
         return {name: values[:, -1] for name, values in self.inputs.items()}
 
+    def legal(self) -> np.ndarray | None:
+        """The mask that came with the newest frames, on the host."""
+        legal = legal_actions(self.inputs)
+        return None if legal is None else self._device.get(legal)
+
     def keep(self, rows: list[int]) -> None:
         """Forget the episodes of all other rows."""
-        self.inputs = rows_of(self.inputs, rows) if rows else {}
+        device, kept = self._device, self._device.put(np.array(rows, int))
+        self.inputs = {name: device.take(x, kept) for name, x in self.inputs.items() if rows}
 
     def inputs_for(self, raw: Any, actions: Sequence[Choice] = ()) -> Observations:
         """What the network would see after raw observations, or after ready stacks of them.
@@ -107,7 +121,7 @@ class Actor:
 
     def greedy(self, legal: Array | None = None) -> list[Choice]:
         """Each row's best legal action. Unless `legal` is given, the observations have the mask."""
-        legal = legal_actions(self.inputs) if legal is None else legal
+        legal = self.legal() if legal is None else legal
         if self._combinations is not None and not self._actions.in_parts:
             return self._best_combinations(legal).tolist()
         return self.best(self.outputs(), legal)
@@ -125,10 +139,10 @@ class Actor:
         return self._combinations[self._best_combinations(legal)].tolist()
 
     def state(self) -> ActorState:
-        return ActorState(self.inputs)
+        return ActorState(self._device.get_all(self.inputs))
 
     def restore(self, state: ActorState) -> None:
-        self.inputs = state.inputs
+        self.inputs = self._device.put_all(state.inputs)
 
     def _best_combinations(self, legal: Array | None) -> np.ndarray:
         return masked(np, self.q_values(self.inputs), legal).argmax(axis=1)
@@ -138,7 +152,7 @@ class Actor:
             return observations
         if not actions:
             return memory.joined(np, observations, memory.begin(np, observations))
-        outputs, before = np.array(actions), memory.within(self.newest_frames())
+        outputs, before = np.array(actions), self._device.get(memory.within(self.newest_frames()))
         if self._combinations is not None and not self._actions.in_parts:
             outputs = self._combinations[outputs]
         return memory.joined(np, observations, memory.advance(np, before, outputs, observations))
@@ -146,11 +160,10 @@ class Actor:
     def _stacked(self, observations: Observations) -> Observations:
         if self._frame_stack == 1:
             return observations
-        if not self.inputs:
-            return {
-                k: v[:, None].repeat(self._frame_stack, axis=1) for k, v in observations.items()
-            }
-        return {
-            name: np.concatenate([self.inputs[name][:, 1:], values[:, None]], axis=1)
-            for name, values in observations.items()
-        }
+        frames, stacks = self._frame_stack, {}
+        for name, values in observations.items():
+            earlier = (
+                [self.inputs[name][:, 1:]] if self.inputs else [values[:, None]] * (frames - 1)
+            )
+            stacks[name] = self._device.xp.concatenate([*earlier, values[:, None]], axis=1)
+        return stacks

@@ -16,7 +16,7 @@ from dqn_cli.envs.actions import Choice
 from dqn_cli.envs.episodes import Episodes, Step
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.memory import as_seen_by_network
-from dqn_cli.envs.observations import Observations, legal_actions
+from dqn_cli.envs.observations import Observations
 from dqn_cli.settings import Settings
 
 
@@ -140,6 +140,6 @@ class Agent:
             greedy, wanted = self.search.steer(self.actor)
         else:
             greedy = wanted = self.actor.greedy()
-        self.actions = self.explorer.act(wanted, legal_actions(self.actor.inputs), self.steps)
+        self.actions = self.explorer.act(wanted, self.actor.legal(), self.steps)
         self._was_greedy = self._is_greedy
         self._is_greedy = list(map(operator.eq, self.actions, greedy))

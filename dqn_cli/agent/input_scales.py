@@ -6,6 +6,7 @@ from dqn_cli.engines.architecture import Architecture, Weights, through_knees
 
 WIDE = 300  # the ratio between a number's large and small sizes from which it gets a logarithm
 WIDEST = 1e8  # a number that fades away would otherwise spend its whole range on nearly 0
+QUIET_PIXEL = 3  # times the whole picture's spread, up to which a pixel counts as quiet
 ROUNDING = 1e-5
 LARGE, SMALL = 0.98, 0.15  # the quantiles that stand for those
 
@@ -29,6 +30,20 @@ def fit_inputs(architecture: Architecture, sample: np.ndarray, knees: np.ndarray
         scale[constant] = 1 / abs(shift[constant])
         scale *= memory.gains
     return {name: np.tile(values, architecture.frame_stack) for name, values in fitted.items()}
+
+
+def fit_pictures(architecture: Architecture, name: str, sample: np.ndarray) -> Weights:
+    """The mean picture, and a scale for each pixel.
+
+    All that seldom change share one scale, so a small thing looks the same wherever it is.
+    """
+    shift = shift_of(sample)
+    variance = np.square(sample - shift).mean(axis=0)
+    least = QUIET_PIXEL * np.sqrt(variance.mean()) or architecture.brightest[name]
+    spread = np.maximum(np.sqrt(variance), least)
+    fitted = {"shift": shift, "scale": (1 / spread).astype(np.float32)}
+    frames = architecture.frame_stack
+    return {f"pixels.{name}.{key}": np.tile(x, frames) for key, x in fitted.items()}
 
 
 def knee_of(numbers: np.ndarray) -> np.ndarray:

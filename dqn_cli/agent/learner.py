@@ -19,7 +19,7 @@ from dqn_cli.errors import Diverged
 from dqn_cli.settings import Settings
 
 BLOCK_ROWS = 512  # updates that are due together share one draw and one pass for their targets
-IMAGE_BLOCK_ROWS = 128
+IMAGE_BLOCK_ROWS, IMAGE_BLOCK_UPDATES = 128, 4  # whichever is more
 BLOCKS_PER_READING = 16  # how often the loss is worked out, for the log
 AVERAGE_RATE = 0.25
 LARGEST_IN_UNITS = 1e15  # beyond this, the square of a reward overflows in the gradient's norm
@@ -64,8 +64,9 @@ class Learner:
         self.scaling = Scaling(q, replay, settings)
         self.policy_network: Network = "average" if s.average_steps else "online"
         self.updates = self.syncs = self._clock = self._blocks = 0
-        block_rows = IMAGE_BLOCK_ROWS if q.engine.architecture.images else BLOCK_ROWS
-        self._block_size = max(1, block_rows // s.batch_size)
+        self._block_size = max(1, BLOCK_ROWS // s.batch_size)
+        if q.engine.architecture.images:
+            self._block_size = max(IMAGE_BLOCK_UPDATES, IMAGE_BLOCK_ROWS // s.batch_size)
         self._descend_on_device = q.engine.device.compile(self._descend)
         self._readings: list[Reading] = []
 

@@ -1,11 +1,13 @@
 """An engine's networks, read through a head as Q-values."""
 
+from functools import partial
+
 import numpy as np
 
 from dqn_cli.agent.choosing import make_chooser
 from dqn_cli.agent.heads import make_head
-from dqn_cli.engines.base import Engine, Network
-from dqn_cli.envs.observations import Observations
+from dqn_cli.engines.base import NETWORKS, Engine, Network
+from dqn_cli.envs.observations import Array, Observations
 from dqn_cli.settings import Settings
 
 
@@ -15,10 +17,15 @@ class QFunction:
         self.head = make_head(settings, engine.device)
         self.chooser = make_chooser(engine.device, engine.architecture.parts)
         self.gap_share = settings.gap_share  # of each gap between outputs, what learning added
+        self._on_device = {
+            (network, noise): engine.device.compile(partial(self._values, network, noise))
+            for network in NETWORKS
+            for noise in (False, True)
+        }
 
     def values(self, network: Network, inputs: Observations, noise: bool = False) -> np.ndarray:
-        """[rows, actions] on the host, in the head's units, for inputs on the host."""
-        device = self.engine.device
-        if device.xp is not np:
-            inputs = {name: device.put(values) for name, values in inputs.items()}
-        return device.get(self.head.values_of(self.engine.predict(network, inputs, noise)))
+        """[rows, actions] on the host, in the head's units, for inputs from either side."""
+        return self.engine.device.get(self._on_device[network, noise](inputs))
+
+    def _values(self, network: Network, noise: bool, inputs: Observations) -> Array:
+        return self.head.values_of(self.engine.predict(network, inputs, noise))

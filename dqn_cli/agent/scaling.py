@@ -1,14 +1,17 @@
 """Fit the scales of the inputs and outputs to the replay, so that no task needs them tuned."""
 
+import math
+
 import msgspec
 import numpy as np
 
 from dqn_cli.agent.blurring import Blur, Blurring, blur_for
 from dqn_cli.agent.heads import HeadState
-from dqn_cli.agent.input_scales import fit_inputs
+from dqn_cli.agent.input_scales import fit_inputs, fit_pictures
 from dqn_cli.agent.penalties import Penalties, Pricing
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay import ReplayBuffer
+from dqn_cli.engines.architecture import Weights
 from dqn_cli.engines.base import NETWORKS
 from dqn_cli.settings import Settings
 
@@ -37,7 +40,9 @@ class Scaling:
         self.outputs_fitted = False  # until a reward other than 0 is seen
         architecture = q.engine.architecture
         on_boards = architecture.frame_stack * sum(map(len, architecture.boards))
-        self.fits_inputs = settings.normalize_observations and on_boards < architecture.numbers
+        self._fits_numbers = settings.normalize_observations and on_boards < architecture.numbers
+        self._pictures = list(architecture.images) if architecture.normalizes_images else []
+        self.fits_inputs = self._fits_numbers or bool(self._pictures)
         self.blurring = None
         if settings.blur_recorded and replay.holds_floats("numbers"):
             width = replay.observations["numbers"].shape[1]
@@ -47,11 +52,11 @@ class Scaling:
         self._penalties.catch_up()
         if steps < self._due and (self.outputs_fitted or not self._new_reward()):
             return
-        if self.fits_inputs and "numbers" in self._replay.observations:
+        if self.fits_inputs:
             self._fit_inputs()
         if self.blurring:
             self.blurring.restore(
-                blur_for(self._numbers(replace=False), self._engine.architecture.memory)
+                blur_for(self._sample("numbers", False), self._engine.architecture.memory)
             )
         self._due, engine = steps * GROWTH, self._engine
         if self._prices_penalties:
@@ -106,20 +111,23 @@ class Scaling:
         slots = np.arange(max(start, replay.written - replay.capacity), replay.written)
         return bool(replay.columns["reward"][slots % replay.capacity].any())
 
-    def _numbers(self, replace: bool) -> np.ndarray:
-        """A sample of the replay's numbers."""
-        replay, numbers = self._replay, self._replay.observations["numbers"]
-        count = min(_sample_size(numbers.shape[1]), OBSERVATIONS if replace else len(replay))
+    def _sample(self, name: str, replace: bool = True) -> np.ndarray:
+        """Of a field of the replay's observations."""
+        replay, field = self._replay, self._replay.observations[name]
+        most = OBSERVATIONS if replace else len(replay)
+        count = min(_sample_size(math.prod(field.shape[1:])), most)
         rows = np.random.default_rng(replay.written).choice(len(replay), count, replace)
-        return replay.device.get(replay.device.take(numbers, replay.device.put(rows)))
+        return replay.device.get(replay.device.take(field, replay.device.put(rows)))
 
     def _fit_inputs(self) -> None:
-        engine, sample = self._engine, self._numbers(replace=True)
-        if sample.dtype != bool:
+        engine, weights = self._engine, Weights()
+        if self._fits_numbers and (sample := self._sample("numbers")).dtype != bool:
             knees = engine.weights("online").get("knee") if self._due else None
-            weights = fit_inputs(engine.architecture, sample, knees)
-            for network in NETWORKS:
-                engine.load(network, weights)
+            weights |= fit_inputs(engine.architecture, sample, knees)
+        for name in self._pictures:
+            weights |= fit_pictures(engine.architecture, name, self._sample(name))
+        for network in NETWORKS if weights else ():
+            engine.load(network, weights)
 
 
 def _sample_size(numbers: int) -> int:

@@ -62,7 +62,8 @@ class Architecture(msgspec.Struct, frozen=True):
     parts: tuple[int, ...] = ()  # how many of them belong to each part, for actions in parts
     items: Items | None = None
     boards: tuple[range, ...] = ()  # the columns, in one frame, of those that come ready scaled
-    convolutions: str = "plain"
+    convolutions: str = "light"
+    normalizes_images: bool = False
     atoms: int = 1
     layer_norm: bool = False
     dueling: bool = False
@@ -95,6 +96,10 @@ class Architecture(msgspec.Struct, frozen=True):
             items=_items(spaces, depth),
             boards=_ready_scaled(spaces),
             convolutions=settings.convolutions,
+            # The user's own module is promised pixels from 0 to 1.
+            normalizes_images=settings.normalize_observations
+            and settings.normalize_images
+            and not own_network(settings.network),
             atoms=settings.atoms_per_action,
             layer_norm=settings.layer_norm,
             dueling=settings.dueling,

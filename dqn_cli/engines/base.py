@@ -18,8 +18,8 @@ MOMENTS = ("adam_mean", "adam_square")
 ADAM_EPSILON = 1e-8
 
 
-Arrays = TypeVar("Arrays", bound=tuple)
-"""A named tuple of arrays, some of which may be None."""
+Arrays = TypeVar("Arrays", bound=tuple | dict)
+"""A dict of arrays, or a named tuple of them in which some may be None."""
 
 
 class EngineState(msgspec.Struct):
@@ -38,7 +38,8 @@ class Device:
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         return np.zeros(shape, dtype)
 
-    def put(self, values: np.ndarray) -> Array:
+    def put(self, values: Array) -> Array:
+        """From the host. What is here already stays as it is."""
         return values
 
     def get(self, values: Array) -> np.ndarray:
@@ -62,8 +63,10 @@ class Device:
         return machine.free_bytes()
 
     def put_all(self, arrays: Arrays) -> Arrays:
-        kind: Any = type(arrays)
-        return kind(*(None if values is None else self.put(values) for values in arrays))
+        return arrays
+
+    def get_all(self, fields: Observations) -> Observations:
+        return {name: self.get(values) for name, values in fields.items()}
 
     def compile(self, function: Callable[[Arrays], Any]) -> Callable[[Arrays], Any]:
         """Turn a function of arrays on the device into one of host arrays."""

@@ -5,24 +5,27 @@ from torch import Tensor, nn
 NATURE = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]  # width, kernel, stride and padding
 NATURE_FITS = 36  # pixels in the shorter side
 TINY = 256  # pixels, of which a picture has too few to halve at once
-MOST_CELLS = 32  # of a small picture's last map, which keeps the first fully connected layer small
+PATCH = 4  # the side of the squares in which a large picture is first read
+MOST_CELLS = 36  # of the last map, which keeps the first fully connected layer small
 RESIDUAL_WIDTHS, RESIDUAL_SIDE = (16, 32), 12
 
 
-def plain(shape: tuple[int, ...]) -> nn.Module:
-    """The network of Mnih et al. 2015 where it fits. A smaller picture is halved at once."""
+def light(shape: tuple[int, ...]) -> nn.Module:
+    """Shrinks a picture at once. On 84×84, it does a seventh of the arithmetic of `nature`."""
     channels, height, width = shape
-    if min(height, width) >= NATURE_FITS or height * width <= TINY:
-        return wide(shape)
+    if height * width <= TINY:
+        return nature(shape)
     plan: list[tuple[int, int, int, int]] = []
+    if min(height, width) >= NATURE_FITS:
+        plan, height, width = [(16, PATCH, PATCH, 0)], height // PATCH, width // PATCH
     while height * width > MOST_CELLS:
-        plan.append((min(32, 16 << len(plan)), 3, 2, 1))
+        plan.append((32 if plan else 16, 3, 2, 1))
         height, width = (height + 1) // 2, (width + 1) // 2
     return _layers(channels, plan)
 
 
-def wide(shape: tuple[int, ...]) -> nn.Module:
-    """The same, but a smaller picture is first read at its full size."""
+def nature(shape: tuple[int, ...]) -> nn.Module:
+    """The network of Mnih et al. 2015 where it fits. A smaller picture is read at its full size."""
     channels, *sides = shape
     if min(sides) >= NATURE_FITS:
         plan, side = NATURE.copy(), max(sides) // 8
@@ -45,7 +48,7 @@ def residual(shape: tuple[int, ...]) -> nn.Module:
     return nn.Sequential(*layers, nn.ReLU())
 
 
-BY_NAME = {"plain": plain, "wide": wide, "residual": residual}
+BY_NAME = {"light": light, "nature": nature, "residual": residual}
 
 
 class Block(nn.Module):

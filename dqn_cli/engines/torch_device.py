@@ -1,5 +1,6 @@
 """Arrays as torch tensors. All that is particular to CUDA is in this file."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 import torch
 
 from dqn_cli.engines.base import Arrays, Device
+from dqn_cli.envs.observations import Array
 
 GRAPH_WARM_UP = 3
+STAGING_BYTES, ALIGNMENT = 2**24, 64
 
 
 def available_devices() -> list[Any]:
@@ -28,17 +31,29 @@ class TorchDevice(Device):
         self.name = name
         self._cuda = name.startswith("cuda")
         self._graph = cuda_graph and self._cuda
+        self._staging: Staging | None = None
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> torch.Tensor:
         if self.name == "cpu":  # NumPy's zeros take no memory until they are written
             return torch.from_numpy(np.zeros(shape, dtype))
         return torch.zeros(shape, dtype=getattr(torch, np.dtype(dtype).name), device=self.name)
 
-    def put(self, values: np.ndarray) -> torch.Tensor:
+    def put(self, values: Array) -> torch.Tensor:
+        if isinstance(values, torch.Tensor):
+            return values
         tensor = torch.from_numpy(values)
-        if self._cuda:  # from pinned memory, the host need not wait for the copy
-            return tensor.pin_memory().to(self.name, non_blocking=True)
+        if self._cuda and 0 < values.nbytes <= STAGING_BYTES:
+            self._staging = self._staging or Staging(
+                torch.empty(2, STAGING_BYTES, dtype=torch.uint8, pin_memory=True), torch.cuda.Event
+            )
+            return self._staging.copy_of(tensor).to(self.name, non_blocking=True)
         return tensor.to(self.name)
+
+    def put_all(self, arrays: Arrays) -> Arrays:
+        kind: Any = type(arrays)
+        if isinstance(arrays, dict):
+            return kind({name: self.put(values) for name, values in arrays.items()})
+        return kind(*(None if values is None else self.put(values) for values in arrays))
 
     def get(self, values: torch.Tensor) -> np.ndarray:
         return values.numpy(force=True)
@@ -63,12 +78,32 @@ class TorchDevice(Device):
             tensors = self.put_all(arrays)
             if not self._graph:
                 return function(tensors)
-            rows = len(tensors[0])
+            rows = len(_listed(tensors)[0])
             if rows not in graphs:
                 graphs[rows] = _Graph(function)
             return graphs[rows](tensors)
 
         return run
+
+
+class Staging:
+    """Pinned memory, from which the host need not wait for an upload. It is pinned only once.
+
+    Uploads fill one half after the other. A half is used again only when its uploads are done.
+    """
+
+    def __init__(self, halves: torch.Tensor, new_event: Callable[[], Any]) -> None:
+        self._halves, self._done = halves, [new_event(), new_event()]
+        self._half = self._used = 0
+
+    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self._used + tensor.nbytes > self._halves.shape[1]:
+            self._done[self._half].record()
+            self._half, self._used = 1 - self._half, 0
+            self._done[self._half].synchronize()
+        place = self._halves[self._half, self._used : self._used + tensor.nbytes]
+        self._used += tensor.nbytes + -tensor.nbytes % ALIGNMENT
+        return place.view(tensor.dtype).view(tensor.shape).copy_(tensor)
 
 
 class _Graph:
@@ -77,7 +112,7 @@ class _Graph:
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function, self._calls, self._side = function, 0, torch.cuda.Stream()
 
-    def __call__(self, tensors: tuple) -> Any:
+    def __call__(self, tensors: tuple | dict) -> Any:
         self._calls += 1
         if self._calls <= GRAPH_WARM_UP:
             side = self._side
@@ -87,11 +122,16 @@ class _Graph:
             torch.cuda.current_stream().wait_stream(side)
             return result
         if self._calls == GRAPH_WARM_UP + 1:
-            self._inputs, self._graph = tensors, torch.cuda.CUDAGraph()
+            # The caller may keep its tensors, so the graph must have its own.
+            self._inputs, self._graph = copy.deepcopy(tensors), torch.cuda.CUDAGraph()
             with torch.cuda.graph(self._graph, stream=self._side):
-                self._result = self._function(tensors)
-        for captured, tensor in zip(self._inputs, tensors, strict=True):
+                self._result = self._function(self._inputs)
+        for captured, tensor in zip(_listed(self._inputs), _listed(tensors), strict=True):
             if tensor is not None:
                 captured.copy_(tensor)
         self._graph.replay()
         return self._result
+
+
+def _listed(tensors: tuple | dict) -> list[Any]:
+    return [tensors[name] for name in sorted(tensors)] if isinstance(tensors, dict) else [*tensors]

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,11 @@ class TorchEngine:
     def __init__(self, architecture: Architecture, settings: Settings) -> None:
         self.architecture, self._settings = architecture, settings
         self.device = _device(settings)
-        self._own_convolutions = bool(architecture.images) and not architecture.factory
+        own_convolutions = bool(architecture.images) and not architecture.factory
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             first = QNetwork(architecture, settings.seed).to(settings.device)
-        if self._own_convolutions:
+        if own_convolutions:
             first.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         # Adam's moments are kept as networks too, which gives them the weights' names and layout.
@@ -49,10 +49,12 @@ class TorchEngine:
             for p in self._online.parameters()
             if p.requires_grad
         ]
-        self._run_on({network: self._modules[network] for network in NETWORKS})
+        rounds = own_convolutions and _in_bfloat16(settings)
+        self._run_on(QNetwork.in_bfloat16 if rounds else lambda network: network)
         self._table_gradient = torch.zeros_like(first.table)
         self._updates = torch.zeros((), device=settings.device)
         self._looked_up: Any = None
+        self._captures = settings.cuda_graph and settings.device == "cuda"
 
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
@@ -60,8 +62,6 @@ class TorchEngine:
         before = random.get_rng_state()
         torch.set_num_threads(s.threads or 1)
         torch.manual_seed(s.seed + 1)  # the seed itself made the first weights
-        if self._own_convolutions and s.device == "cpu" and _cpu_has_bfloat16():
-            self._run_on({name: self._modules[name].in_bfloat16() for name in NETWORKS})
         # Once it has freed so large a block, glibc keeps smaller ones. Else each batch of pictures
         # gets fresh pages, at a sixth of the time.
         np.empty(LARGEST_KEPT_BLOCK, np.uint8)
@@ -113,7 +113,7 @@ class TorchEngine:
                 gradient.mul_(clip)
         adam(
             weights, gradients, means, squares, [], steps,
-            fused=True, capturable=self._settings.cuda_graph, amsgrad=False, maximize=False,
+            fused=True, capturable=self._captures, amsgrad=False, maximize=False,
             lr=self._settings.learning_rate, beta1=0.9, beta2=0.999, eps=ADAM_EPSILON,
             weight_decay=self._settings.weight_decay, decoupled_weight_decay=True,
         )  # fmt: skip
@@ -149,9 +149,9 @@ class TorchEngine:
         if (random := state.random.get(self._settings.device)) is not None:
             self._random().set_rng_state(torch.from_numpy(random))
 
-    def _run_on(self, modules: dict[Network, QNetwork]) -> None:
-        """Compute with these: the networks themselves, or twins with some weights rounded."""
-        self._running = modules
+    def _run_on(self, twin_of: Callable[[QNetwork], QNetwork]) -> None:
+        """Compute with the networks themselves, or with twins that have some weights rounded."""
+        modules = self._running = {name: twin_of(self._modules[name]) for name in NETWORKS}
         self._learnt = [p for p in modules["online"].parameters() if p.requires_grad]
         self._rounded: dict[str, list[tuple[Tensor, Tensor]]] = {}
         for name, twin in modules.items():
@@ -198,6 +198,8 @@ def _flatten(module: torch.nn.Module) -> Tensor:
     return flat
 
 
-def _cpu_has_bfloat16() -> bool:
-    """Elsewhere it is emulated, and slower than float32."""
-    return kernels.cpu_features().get("avx512bf16", False)
+def _in_bfloat16(settings: Settings) -> bool:
+    """A CPU that lacks it emulates it, which is slower than float32."""
+    if settings.bfloat16 is not None:
+        return settings.bfloat16
+    return settings.device == "cpu" and kernels.cpu_features().get("avx512bf16", False)

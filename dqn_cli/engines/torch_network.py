@@ -41,6 +41,22 @@ class Linear(nn.Module):
         return y + outer * functional.linear(x * inner, self.weight_sigma, self.bias_sigma)
 
 
+class PixelScales(nn.Module):
+    """Standardises each pixel of a stack, [rows, height, width, frames × channels], in place."""
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: tuple[int, int, int], brightest: float) -> None:
+        super().__init__()
+        channels, height, width = shape
+        self.register_buffer("shift", torch.zeros(height, width, channels))
+        self.register_buffer("scale", torch.full_like(self.shift, 1 / brightest))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixels.sub_(self.shift.to(pixels.dtype)).mul_(self.scale.to(pixels.dtype))
+
+
 class ItemLayers(nn.Module):
     """The layers that the items of a list share. See `architecture.Items`."""
 
@@ -82,6 +98,9 @@ class QNetwork(nn.Module):
         super().__init__()
         a = self.architecture = architecture
         self.encoders = nn.ModuleDict()
+        self.pixels = nn.ModuleDict(
+            {n: PixelScales(s, a.brightest[n]) for n, s in a.images.items() if a.normalizes_images}
+        )
         self.items = a.items and ItemLayers(a.items, a.atoms)
         features = self._add_encoders()
         fan_ins = features, *a.hidden
@@ -173,8 +192,11 @@ class QNetwork(nn.Module):
             stack = inputs[name].reshape(
                 -1, a.frame_stack, height, width, channels // a.frame_stack
             )
-            pixels = torch.cat(stack.unbind(1), dim=-1).permute(0, 3, 1, 2)
-            pixels = pixels.to(pixel_type).div_(a.brightest[name])
+            pixels = torch.cat(stack.unbind(1), dim=-1).to(pixel_type)
+            if a.normalizes_images:
+                pixels = self.pixels[name](pixels).permute(0, 3, 1, 2)
+            else:
+                pixels = pixels.div_(a.brightest[name]).permute(0, 3, 1, 2)
             # The user's module may call view(), which needs the ordinary layout.
             pictures[name] = pixels.contiguous() if a.factory else pixels
         return pictures

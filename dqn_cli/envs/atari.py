@@ -12,10 +12,12 @@ from dqn_cli.envs.rules import Rule
 from dqn_cli.envs.source import Source
 from dqn_cli.errors import InputError, import_extra
 
-FRAME_SKIP = 4  # for every id, whatever it registers, so that nothing is skipped twice
-NO_OPS = 30  # a game starts with fewer idle frames than this, as many as its seed says
-FIRE_STEPS = 2  # and then with FIRE, for long enough that sticky actions cannot swallow it
-OPTIONS = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+FIRE_STEPS = 2  # for long enough that sticky actions cannot swallow it
+REGISTERED = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+# For every id, whatever it registers, so that no frame is skipped twice. A game starts with fewer
+# than `noop_max` idle frames, as many as its seed says, and then with FIRE.
+PREPROCESSING = {"frameskip": 4, "noop_max": 30, "use_fire_reset": True}
+MOST_FRAMES = 1000  # that are skipped or idle
 
 
 def options(source: Source) -> dict[str, Any] | None:
@@ -25,13 +27,16 @@ def options(source: Source) -> dict[str, Any] | None:
         return None
     if source.arguments.get("obs_type") == "ram":
         return None
-    if unknown := sorted(source.arguments.keys() - OPTIONS[1:]):
-        raise InputError(
-            f"Atari takes no argument {unknown[0]}. It takes {', '.join(OPTIONS[1:])}."
-        )
-    given = {name: spec.kwargs[name] for name in OPTIONS} | source.arguments
+    known = *REGISTERED, *PREPROCESSING
+    if unknown := sorted(source.arguments.keys() - known):
+        raise InputError(f"Atari takes no argument {unknown[0]}. It takes {', '.join(known)}.")
+    given = {name: spec.kwargs[name] for name in ("game", *REGISTERED)}
+    given |= PREPROCESSING | source.arguments
+    for name, least in ("frameskip", 1), ("noop_max", 0):
+        if type(given[name]) is not int or not least <= given[name] <= MOST_FRAMES:
+            raise InputError(f"Give {name} as a whole number from {least} to {MOST_FRAMES:,}.")
     if source.max_episode_steps:
-        given["max_num_frames_per_episode"] = FRAME_SKIP * source.max_episode_steps
+        given["max_num_frames_per_episode"] = given["frameskip"] * source.max_episode_steps
     return given
 
 
@@ -47,23 +52,22 @@ class AtariGroup:
         from ale_py.vector_env import AtariVectorEnv
 
         self.size = size
+        own_fire: Any = options | {"use_fire_reset": False}  # ale-py's would precede the no-ops
         try:
             self.env = AtariVectorEnv(
                 num_envs=size,
                 num_threads=threads,
-                frameskip=FRAME_SKIP,
                 stack_num=1,
                 reward_clipping=False,
-                noop_max=NO_OPS,
-                use_fire_reset=False,  # it would come before the no-ops, and for one frame
-                **options,
+                **own_fire,
             )
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"Atari cannot start with {options}. Check --env-arg.") from error
         self._lives: np.ndarray = self.env.reset()[1]["lives"]  # must precede a partial reset
-        self._copies: list[int] | None = None
+        self._rows: slice | list[int] | None = None  # of the step that is under way
         buttons = self.env.ale.get_action_set()
-        self._fire = buttons.index(Action.FIRE) if Action.FIRE in buttons else None
+        fires = options["use_fire_reset"] and Action.FIRE in buttons
+        self._fire = buttons.index(Action.FIRE) if fires else None
         self._ages = np.zeros(size, int)  # steps since each game began
         self._rule: Callable[[Any], Any] | None = None
 
@@ -80,24 +84,24 @@ class AtariGroup:
         if self._rule:
             actions = [self._rule(self._frames[copy, 0]) for copy in copies]
         every_action = np.zeros(self.size, np.int64)
-        every_action[copies] = actions
+        self._rows = slice(None) if len(copies) == self.size else copies  # a slice copies no frame
+        every_action[self._rows] = actions
         if self._fire is not None:
             every_action[self._ages < FIRE_STEPS] = self._fire
         self._ages += 1
-        self._copies = copies
         self.env.send(every_action)
 
     def receive(self) -> StepResult:
-        copies, self._copies = self._copies, None
+        rows, self._rows = self._rows, None
         self._frames, rewards, terminated, truncated, info = self.env.recv()
         life_lost, self._lives = info["lives"] < self._lives, info["lives"].copy()
         return StepResult(
-            {"image0": self._frames[copies, 0, ..., None]},
-            rewards[copies].astype(float).tolist(),
-            terminated[copies].tolist(),
-            truncated[copies].tolist(),
-            {row: {} for row in np.flatnonzero((terminated | truncated)[copies]).tolist()},
-            life_lost[copies].tolist(),
+            {"image0": self._frames[rows, 0, ..., None]},
+            rewards[rows].astype(float).tolist(),
+            terminated[rows].tolist(),
+            truncated[rows].tolist(),
+            {row: {} for row in np.flatnonzero((terminated | truncated)[rows]).tolist()},
+            life_lost[rows].tolist(),
         )
 
     def follow(self, rule: Rule | None) -> int:
@@ -110,30 +114,35 @@ class AtariGroup:
 
     def _drain(self) -> None:
         """A step that was sent must be collected before anything else."""
-        if self._copies is not None:
+        if self._rows is not None:
             self.receive()
 
 
 class _Start(gym.Wrapper):
     """`AtariGroup`'s start of a game, for a single one that steps a frame at a time."""
 
+    def __init__(self, env: gym.Env, options: dict[str, Any]) -> None:
+        super().__init__(env)
+        buttons = env.get_wrapper_attr("get_action_meanings")()
+        fire = [buttons.index("FIRE")] if options["use_fire_reset"] and "FIRE" in buttons else []
+        self._no_ops, self._start = options["noop_max"], fire * FIRE_STEPS * options["frameskip"]
+
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**arguments)
-        for _ in range(self.np_random.integers(NO_OPS)):
+        for _ in range(self.np_random.integers(max(1, self._no_ops))):
             observation, *_, info = self.env.step(0)
-        buttons = self.env.get_wrapper_attr("get_action_meanings")()
-        self._firing = (
-            [buttons.index("FIRE")] * FIRE_STEPS * FRAME_SKIP if "FIRE" in buttons else []
-        )
+        self._firing = self._start.copy()
         return observation, info
 
     def step(self, action: Any) -> tuple:
         return self.env.step(self._firing.pop() if self._firing else action)
 
 
-def make_single(source: Source, **extra: Any) -> gym.Env:
+def make_single(source: Source, options: dict[str, Any], **extra: Any) -> gym.Env:
     """One game with the same preprocessing, which unlike the vector environment can render."""
     import_extra("cv2", "atari", "A single Atari game")
-    limit = source.max_episode_steps and FRAME_SKIP * source.max_episode_steps  # in frames
-    env = Source(source.env, source.arguments, limit).make(frameskip=1, **extra)
-    return gym.wrappers.AtariPreprocessing(_Start(env), noop_max=0, frame_skip=FRAME_SKIP)
+    skip = options["frameskip"]
+    arguments = {name: x for name, x in source.arguments.items() if name not in PREPROCESSING}
+    limit = source.max_episode_steps and skip * source.max_episode_steps  # in frames
+    env = Source(source.env, arguments, limit).make(frameskip=1, **extra)
+    return gym.wrappers.AtariPreprocessing(_Start(env, options), noop_max=0, frame_skip=skip)

@@ -142,7 +142,7 @@ class Task:
             actions = ActionLayout.of(game.env.single_action_space)
         screen = gym.spaces.Box(0, 255, (84, 84), np.uint8)
         self.spaces = Spaces(ObservationLayout.of(screen, "conv"), actions)
-        self.step_limit = options["max_num_frames_per_episode"] // atari.FRAME_SKIP
+        self.step_limit = options["max_num_frames_per_episode"] // options["frameskip"]
         self._workers = cores()
 
     def _examine(self, settings: Settings, like: Spaces | None) -> None:

@@ -15,7 +15,7 @@ from dqn_cli import engines
 from dqn_cli.agent.actor import Actor
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.engines.architecture import Architecture
-from dqn_cli.engines.base import Engine
+from dqn_cli.engines.base import Device, Engine
 from dqn_cli.envs import atari
 from dqn_cli.envs.actions import ActionLayout, Choice
 from dqn_cli.envs.group import Spaces
@@ -89,9 +89,8 @@ class Policy:
             Name.parse(about.settings.network).require_given("--network", folder)
         network = network or about.settings.network
         hardware = loading.checked({"device": device, "engine": engine})
-        settings = replace(
-            about.settings, network=network, batch_size=1, cuda_graph=False, **hardware
-        )
+        hardware |= {"batch_size": 1, "cuda_graph": False, "bfloat16": False}
+        settings = replace(about.settings, network=network, **hardware)
         architecture = Architecture.of(self.spaces, settings)
         self.settings = engines.choose(architecture, settings)
         self.q = QFunction(engines.build(architecture, self.settings), self.settings)
@@ -103,7 +102,9 @@ class Policy:
         self._shows_combinations = self.spaces.actions != self.spaces.actions.shown
         self._lock = threading.Lock()  # an engine has one set of buffers
         self._expects_mask = self.spaces.mask_from is not None
-        self._actor, self._blank_actor = self.new_actor(), self.new_actor()
+        self._actor, self._blank_actor = (
+            Actor(self.q, self.spaces, "online", host=Device()) for _ in range(2)
+        )
         self._taken: list[Choice] = []  # the action before, unless an episode begins
         self._beginning: set[int] = set()  # the rows of a batch that `reset` has named
 
@@ -164,8 +165,10 @@ class Policy:
     def make_env(self, env: EnvLike | None = None, **arguments: Any) -> Any:
         """One environment whose observations this policy takes, with Atari's preprocessing."""
         source = self.source(env, arguments)
-        pixels = atari.options(self.source(env))
-        return atari.make_single(source) if pixels else source.make()
+        # These may be any of the game's own, such as a render_mode.
+        preprocessing = {name: arguments[name] for name in arguments.keys() & atari.PREPROCESSING}
+        pixels = atari.options(self.source(env, preprocessing))
+        return atari.make_single(source, pixels) if pixels else source.make()
 
     def _inputs_for(self, observations: Any) -> Observations:
         inputs = self._actor.inputs_for(observations, self._taken)

@@ -82,9 +82,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     network_gives_values: Annotated[bool, about(NETWORK,
         "Your module gives the Q-values, and no layers follow it. Set by itself if its factory "
         "needs a second argument, the number of outputs.")] = False
-    convolutions: Annotated[Literal["plain", "wide", "residual"], about(NETWORK,
-        "The layers that read a picture. wide spends more on a small one, and residual far more "
-        "on any.")] = "plain"
+    convolutions: Annotated[Literal["light", "nature", "residual"], about(NETWORK,
+        "The layers that read a picture: ours for a CPU, those of Mnih et al. 2015, or "
+        "IMPALA's.")] = "light"
     hidden: Annotated[Widths, about(NETWORK,
         "Widths of the fully connected layers.")] = (128, 128)
     layer_norm: Annotated[bool, about(NETWORK,
@@ -105,6 +105,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "Standardise numeric observations, from the replay.")] = True
     log_scales: Annotated[bool, about(NETWORK,
         "Before that, take the logarithm of those that span many powers of ten.")] = True
+    normalize_images: Annotated[bool, about(NETWORK,
+        "Standardise each pixel of a picture too, so that what moves stands out.")] = True
     scale_values: Annotated[bool, about(NETWORK,
         "Predict values in units of a typical reward, from the replay.")] = True
     center_values: Annotated[bool, about(NETWORK,
@@ -210,7 +212,12 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, about(HARDWARE,
         "Threads of the torch engine. Unset: 1, or up to 8 for images.")] = None
     cuda_graph: Annotated[bool, about(HARDWARE,
-        "Capture updates as a CUDA graph. Not yet run on a GPU.")] = False
+        "Capture updates and acting as CUDA graphs. Not yet run on a GPU.")] = False
+    bfloat16: Annotated[bool | None, about(HARDWARE,
+        "Train the layers that read pictures in bfloat16. Unset: on a CPU that has it.")] = None
+    gpu_defaults: Annotated[bool, about(HARDWARE,
+        "For pictures, take the defaults that are meant to keep a GPU busy. Not yet run on a "
+        "GPU.")] = False
 
     @property
     def atoms_per_action(self) -> int:
@@ -282,7 +289,10 @@ AS_IN_FORMAT_1 = {
     "network_gives_values": False,
     "memory": False,
     "search": False,
-    "convolutions": "wide",
+    "convolutions": "nature",
+    "normalize_images": False,
+    "bfloat16": None,
+    "gpu_defaults": False,
     "batched": False,
     "baseline": "",
     "eval_share": 0.3,

@@ -30,7 +30,7 @@ LIMITS = ("steps", "until_return", "time_limit", "patience")
 LIMIT_BY_ENDING = {"steps": "steps", "time": "time_limit", "on_progress": None}
 CHANGEABLE = (
     *LIMITS, "best_by", "network", "device", "engine", "workers", "threads", "cuda_graph",
-    "checkpoint_every", "baseline",
+    "bfloat16", "checkpoint_every", "baseline",
 )  # fmt: skip
 
 
@@ -110,7 +110,8 @@ def _new_hardware(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, 
         if device not in available_devices():
             log.warning(f"This machine has no {device} device, so the run goes on on the CPU.")
             device = "cpu"
-    return {} if device == before else {"device": device, "engine": "auto", "cuda_graph": False}
+    afresh = {"device": device, "engine": "auto", "cuda_graph": False, "bfloat16": None}
+    return {} if device == before else afresh
 
 
 def open_task(env: EnvLike, chosen: dict[str, Any], like: Spaces | None = None) -> Task:
@@ -119,9 +120,12 @@ def open_task(env: EnvLike, chosen: dict[str, Any], like: Spaces | None = None) 
 
 def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Settings:
     """Lay the user's choices over the defaults for this task, and settle what was left to us."""
-    values = (
-        _defaults(task, bool(chosen.get("eval_env_args")), chosen.get("memory", False)) | chosen
-    )
+    values = _defaults(task, bool(chosen.get("eval_env_args")), chosen.get("memory", False))
+    if chosen.get("gpu_defaults"):
+        if not task.spaces.observations.of_kind("image"):
+            raise InputError("gpu_defaults are for pictures, and this task shows none. Drop it.")
+        values |= defaults.GPU_IMAGE
+    values |= chosen
     if task.step_seconds >= defaults.SLOW_STEP:
         values = defaults.SLOW | values
     if (copies := task.fixed_copies) and values.setdefault("n_envs", copies) != copies:

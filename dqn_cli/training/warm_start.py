@@ -39,7 +39,7 @@ def with_network_settings(chosen: dict[str, Any]) -> dict[str, Any]:
                 f"The weights in {file} were trained with {name} {value}, not {chosen[name]}. "
                 f"Give {_flag(name, value)}, or drop --init-from."
             )
-    names = [*BODY, "normalize_observations", "log_scales", "read_observations"]
+    names = [*BODY, "normalize_observations", "log_scales", "normalize_images", "read_observations"]
     names += [] if chosen.get("preset") else HEAD
     names += [] if Name.parse(trained.network).is_code else ["network"]
     inherited = {name: getattr(trained, name) for name in names}

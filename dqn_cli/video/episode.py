@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from dqn_cli.envs import atari
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.envs.task import Task
@@ -20,7 +19,7 @@ from dqn_cli.inference.policy import Policy
 from dqn_cli.usercode import blame
 
 DEFAULT_FPS = 15
-ATARI_FPS = 60 // atari.FRAME_SKIP
+ATARI_FPS = 60
 
 
 class Moment(NamedTuple):
@@ -54,7 +53,9 @@ def has_display() -> bool:
 
 
 def frame_rate(task: Task, env: gym.Env) -> float:
-    return ATARI_FPS if task.atari else env.metadata.get("render_fps") or DEFAULT_FPS
+    if task.atari:
+        return ATARI_FPS / task.atari["frameskip"]
+    return env.metadata.get("render_fps") or DEFAULT_FPS
 
 
 def play(

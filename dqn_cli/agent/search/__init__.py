@@ -16,7 +16,6 @@ from dqn_cli.agent.replay import ReplayBuffer
 from dqn_cli.agent.search.bouts import Bouts
 from dqn_cli.agent.search.curiosity import Curiosity, CuriosityState
 from dqn_cli.envs.actions import Choice
-from dqn_cli.envs.observations import legal_actions
 from dqn_cli.settings import Settings
 
 WARM_UPS = 5  # a run gets so many times the steps of its first exploration before it may search
@@ -89,7 +88,7 @@ class Search:
     def steer(self, actor: Actor) -> tuple[list[Choice], list[Choice]]:
         """In a bout: each copy's greedy action, and the one that it takes instead."""
         assert self._curiosity
-        values, legal = actor.outputs(), legal_actions(actor.inputs)
+        values, legal = actor.outputs(), actor.legal()
         mixed = values + self._curiosity.values(actor, np.array(self._running.weights)[:, None])
         return actor.best(values, legal), actor.best(mixed, legal)
 

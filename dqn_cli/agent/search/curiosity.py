@@ -53,7 +53,8 @@ class Curiosity:
         No network knows what an untried action does, so the boldest rows try it.
         """
         values = self._q.values("online", actor.inputs)
-        untried = self.novelty.untried(actor.newest_frames(), values.shape[1]) & (weights > BOLD)
+        seen = self._replay.device.get_all(actor.newest_frames())
+        untried = self.novelty.untried(seen, values.shape[1]) & (weights > BOLD)
         return weights * (values + untried * (UNTRIED / self._q.head.unit))
 
     def learn(self) -> None:

@@ -22,6 +22,8 @@ from dqn_cli.storage.checkpoint import About, Checkpoint
 from dqn_cli.training.validation.statistics import FIRST_ROUND
 from dqn_cli.training.yardsticks import BASELINE
 
+TRAINING_COPIES_EACH = 4  # for each Atari game that evaluation plays at once
+
 
 class Player:
     def __init__(
@@ -39,6 +41,8 @@ class Player:
         self._current: Checkpoint | None = None
         self.first_round_seconds = 0.0
         self._group: EnvGroup | None = None
+        self._wave = 1  # so many episodes take no longer than one
+        self._ahead: dict[tuple[int, Purpose, int], Episode] = {}  # played before their turn
         if settings.eval_env_args and settings.eval_every != 0:
             with contextlib.closing(_held_out(task, settings)) as held_out:
                 self._open(held_out)
@@ -54,10 +58,24 @@ class Player:
     def current_policy(self) -> Checkpoint:
         agent = self._agent
         about = About(self._settings, self._spaces, agent.steps, *agent.q.head.state())
+        self._ahead = {}
         self._current = Checkpoint(agent.learner.policy_weights(), about)
         return self._current
 
     def play(
+        self, policy: Checkpoint, purpose: Purpose, numbers: range, deadline: float
+    ) -> list[Episode]:
+        """Rounds begin small, so a wave is filled up with the episodes that would come next."""
+        if self._wave <= FIRST_ROUND:
+            return self._play(policy, purpose, numbers, deadline)
+        ahead, name = self._ahead, (id(policy), purpose)
+        if missing := [number for number in numbers if (*name, number) not in ahead]:
+            wave = range(missing[0], max(numbers.stop, missing[0] + self._wave))
+            played = self._play(policy, purpose, wave, deadline)
+            ahead |= {(*name, number): x for number, x in zip(wave, played, strict=False)}
+        return [ahead[*name, number] for number in numbers if (*name, number) in ahead]
+
+    def _play(
         self, policy: Checkpoint, purpose: Purpose, numbers: range, deadline: float
     ) -> list[Episode]:
         q, s, began = self._agent.q, self._settings, time.monotonic()
@@ -69,7 +87,7 @@ class Player:
                 stack.callback(q.engine.load, network, q.engine.weights(network))
                 q.engine.load(network, policy.weights)
             played = play(actor, group, seeds, self.step_cap, goes_on)
-        if len(played) == len(numbers) == FIRST_ROUND:
+        if len(played) == len(numbers) == max(FIRST_ROUND, self._wave):
             self.first_round_seconds = time.monotonic() - began
         return played
 
@@ -103,8 +121,10 @@ class Player:
         if s.until_return is not None:
             self.goal = Threshold(s.until_return, "--until-return")
         if s.eval_every != 0 and not s.one_instance:
-            # Atari's copies all step whether they are needed or not.
-            self._group = task.open(FIRST_ROUND if task.atari else task.evaluation_copies(s.n_envs))
+            copies = task.evaluation_copies(s.n_envs)
+            if task.atari:  # its copies all step whether they are needed or not
+                copies = self._wave = max(FIRST_ROUND, s.n_envs // TRAINING_COPIES_EACH)
+            self._group = task.open(copies)
 
 
 def _held_out(task: Task, settings: Settings) -> Task:

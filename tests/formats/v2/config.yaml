@@ -19,6 +19,7 @@ clip_rewards: false
 life_loss_ends: false
 network: "auto"
 network_gives_values: false
+convolutions: "light"
 hidden: [16]
 layer_norm: true
 dueling: true
@@ -29,6 +30,7 @@ v_min: null
 v_max: null
 normalize_observations: true
 log_scales: true
+normalize_images: true
 scale_values: true
 center_values: true
 price_penalties: true
@@ -76,3 +78,5 @@ engine: "compiled"
 workers: null
 threads: 1
 cuda_graph: false
+bfloat16: null
+gpu_defaults: false

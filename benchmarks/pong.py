@@ -1,0 +1,64 @@
+"""Train Pong to +18 on all cores, and check the policy on new games. Fills docs/benchmarks.md.
+
+On the CPU the run is kept in runs/, and goes on from there if it was stopped.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import blocks, ours, plot, process, results
+from benchmarks.results import Entry
+from dqn_cli.machine import cores
+from dqn_cli.storage.logs import read_rows
+
+GOAL, SEED = 18, 700
+NEW_RUN = "--env", "ALE/Pong-v5", "--until-return", GOAL, "--seed", SEED
+ON_GPU = "--device", "cuda", "--gpu-defaults", "--time-limit", "200s"
+GAMES = {"cpu": 50, "cuda": 16}
+CURVES = "train/episode_return", "eval/return"
+
+
+def measure(device: str, run: Path) -> Entry:
+    hardware = ON_GPU if device == "cuda" else ("--device", "cpu")
+    flags = ("--resume", run) if run.exists() else (*NEW_RUN, *hardware, "--run-dir", run)
+    trained = process.run(ours.DQN, "train", *flags, "--json").output
+    check = "--episodes", GAMES[device], "--seed", SEED + ours.FRESH_SEED_OFFSET
+    fresh = process.run(ours.DQN, "eval", "--checkpoint", run, *check, "--json").output
+    rows = read_rows(run)
+    curves = {
+        name: [[row["step"], round(row["seconds"]), row[name]] for row in rows if name in row]
+        for name in CURVES
+    }
+    entry = {name: trained[name] for name in ("steps", "seconds", "solved")}
+    entry |= {"fresh_return": fresh["mean"], "games": GAMES[device], "cores": cores(), **curves}
+    return entry | results.conditions(Path(sys.executable), ours.PACKAGES, device)
+
+
+def in_words(entry: Entry) -> str:
+    return (
+        f"{'Solved' if entry['solved'] else 'Not solved'} after {entry['steps']:,} steps and "
+        f"{entry['seconds'] / 60:.1f} minutes on {entry['cores']} cores, which is "
+        f"{entry['steps'] / entry['seconds']:,.0f} steps a second with evaluation. The policy then "
+        f"scored {entry['fresh_return']:+.1f} over {entry['games']} new games."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.pong", description=__doc__)
+    parser.add_argument("--device", choices=GAMES, default="cpu")
+    device = parser.parse_args().device
+    process.confine(None)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = process.ROOT / "runs" if device == "cpu" else Path(scratch)
+        entry = measure(device, folder / "bench-pong")
+    results.save("ours", "pong", device, entry)
+    print(in_words(entry))
+    if device == "cpu":
+        plot.pong(entry, GOAL, process.ROOT / "docs" / "images" / "pong.png")
+        blocks.fill(process.ROOT / "docs" / "benchmarks.md", "pong", in_words(entry))
+
+
+if __name__ == "__main__":
+    main()
