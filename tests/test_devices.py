@@ -219,7 +219,7 @@ def test_cuda_learns_what_the_cpu_does(preset, cuda_graph):
 @pytest.mark.parametrize("cuda_graph", [False, True])
 def test_pong_runs_on_cuda(cuda_graph):
     chosen = {"preset": "rainbow", "steps": 2000, "learning_starts": 1000, "eval_every": 0}
-    run = dqn_cli.train("ALE/Pong-v5", cuda_graph=cuda_graph, **chosen)
+    run = dqn_cli.train("ALE/Pong-v5", cuda_graph=cuda_graph, train_freq=4, **chosen)
     assert (run.device, run.updates) == ("cuda", 250)
     assert np.isfinite(dqn_cli.load(run.checkpoint).q_values(np.zeros((84, 84), np.uint8))).all()
 

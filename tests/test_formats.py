@@ -20,6 +20,8 @@ import dqn_cli
 from dqn_cli.settings import Settings
 from dqn_cli.storage import tensor_file
 from dqn_cli.storage.logs import MetricsLog, read_rows
+from dqn_cli.training.lifecycle import open_run
+from dqn_cli.training.loop import loop
 
 
 @pytest.fixture(params=range(1, tensor_file.VERSION + 1))
@@ -48,6 +50,12 @@ def test_a_stored_run_resumes(run):
     assert result.steps == 3500
     assert before["updates"] < result.updates < 1.25 * before["updates"]
     assert [row["step"] for row in read_rows(run)][-2:] == [3000, 3500]
+
+
+def test_a_stored_run_goes_on_where_every_copy_begins_an_episode(run):
+    with open_run(None, None, {"steps": 3500}, None, None, run, []) as opened:
+        opened.agent.replay.end_episodes(range(opened.settings.n_envs))
+        assert loop(opened).steps == 3500
 
 
 @pytest.mark.parametrize("damaged", [False, True])

@@ -205,14 +205,28 @@ def test_a_loud_pixel_has_its_own_scale_and_the_quiet_ones_share_one():
     fitted = fit_pictures(architecture, "image0", sample)
     assert fitted["pixels.image0.shift"].reshape(25, 2).T.tolist() == [[6, *[50] * 24]] * 2
     np.testing.assert_allclose(fitted["pixels.image0.scale"][..., 1].flat, [1 / 5, *[1 / 3] * 24])
-    still = fit_pictures(architecture, "image0", sample[:1])
-    np.testing.assert_allclose(still["pixels.image0.scale"], 1 / 255)
+    still, blank = (fit_pictures(architecture, "image0", x) for x in (sample[:1], 0 * sample))
+    np.testing.assert_allclose(still["pixels.image0.scale"], 1 / 0.49, rtol=1e-6)
+    np.testing.assert_allclose(blank["pixels.image0.scale"], 1 / 255)
 
 
-def test_a_faint_dot_on_a_loud_background_is_learnt_and_exported():
-    background = np.random.default_rng(0).integers(250, size=(40, 40), dtype=np.uint8)
+@pytest.mark.parametrize(("dtype", "base"), [(np.uint8, 0), (np.uint16, 3000)])
+def test_a_faint_dot_at_the_edge_of_a_loud_background_is_learnt_and_exported(dtype, base):
+    background = base + np.random.default_rng(0).integers(250, size=(42, 42), dtype=dtype)
     shown = [background.copy() for _ in range(3)]
     for place, picture in enumerate(shown):
-        picture[20, 5 + 10 * place] += 3
-    assert_learns_quiz(spaces.Box(0, 255, (40, 40), np.uint8), shown, run_dir="run", **SMALL)
+        picture[-1, 5 + 10 * place] += 5
+    space = spaces.Box(0, np.iinfo(dtype).max, (42, 42), dtype)
+    assert_learns_quiz(space, shown, run_dir="run", bfloat16=True, **SMALL)
     assert export("run", "model.onnx").max_difference < 1e-2
+
+
+@pytest.mark.parametrize("picture", [False, True])
+def test_a_preset_starts_from_weights_with_the_scales_that_they_were_trained_on(picture):
+    quiz = pictures((21, 33, 3), np.uint8, 255)
+    env = (lambda: Quiz(*quiz)) if picture else "CartPole-v1"
+    short = {"steps": 48, "eval_every": 0, "layer_norm": False, "dueling": True}
+    short |= {"convolutions": "light"} if picture else {}
+    first = dqn_cli.train(env, learning_starts=16, **short)
+    second = dqn_cli.train(env, init_from=first.checkpoint, preset="double", **short)
+    assert_same_weights(first, second)

@@ -7,6 +7,7 @@ from dqn_cli.engines.architecture import Architecture, Weights, through_knees
 WIDE = 300  # the ratio between a number's large and small sizes from which it gets a logarithm
 WIDEST = 1e8  # a number that fades away would otherwise spend its whole range on nearly 0
 QUIET_PIXEL = 3  # times the whole picture's spread, up to which a pixel counts as quiet
+FAINTEST = 0.01  # of the mean picture's range, so that a new scene is not blown up
 ROUNDING = 1e-5
 LARGE, SMALL = 0.98, 0.15  # the quantiles that stand for those
 
@@ -38,9 +39,10 @@ def fit_pictures(architecture: Architecture, name: str, sample: np.ndarray) -> W
     All that seldom change share one scale, so a small thing looks the same wherever it is.
     """
     shift = shift_of(sample)
-    variance = np.square(sample - shift).mean(axis=0)
-    least = QUIET_PIXEL * np.sqrt(variance.mean()) or architecture.brightest[name]
-    spread = np.maximum(np.sqrt(variance), least)
+    variance = sum(np.square(picture - shift) for picture in sample) / len(sample)
+    spread = np.sqrt(variance)
+    least = max(QUIET_PIXEL * np.sqrt(variance.mean()), FAINTEST * np.ptp(shift))
+    spread = np.maximum(spread, least or architecture.brightest[name])
     fitted = {"shift": shift, "scale": (1 / spread).astype(np.float32)}
     frames = architecture.frame_stack
     return {f"pixels.{name}.{key}": np.tile(x, frames) for key, x in fitted.items()}

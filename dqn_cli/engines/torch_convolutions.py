@@ -17,7 +17,9 @@ def light(shape: tuple[int, ...]) -> nn.Module:
         return nature(shape)
     plan: list[tuple[int, int, int, int]] = []
     if min(height, width) >= NATURE_FITS:
-        plan, height, width = [(16, PATCH, PATCH, 0)], height // PATCH, width // PATCH
+        padding = PATCH // 2 if height % PATCH or width % PATCH else 0  # so that no edge is cut off
+        plan = [(16, PATCH, PATCH, padding)]
+        height, width = ((side + 2 * padding) // PATCH for side in (height, width))
     while height * width > MOST_CELLS:
         plan.append((32 if plan else 16, 3, 2, 1))
         height, width = (height + 1) // 2, (width + 1) // 2

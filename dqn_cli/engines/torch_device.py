@@ -1,6 +1,7 @@
 """Arrays as torch tensors. All that is particular to CUDA is in this file."""
 
 import copy
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -124,6 +125,7 @@ class _Graph:
         if self._calls == GRAPH_WARM_UP + 1:
             # The caller may keep its tensors, so the graph must have its own.
             self._inputs, self._graph = copy.deepcopy(tensors), torch.cuda.CUDAGraph()
+            gc.collect()  # a finished run's graph must not be freed in the middle of a capture
             with torch.cuda.graph(self._graph, stream=self._side):
                 self._result = self._function(self._inputs)
         for captured, tensor in zip(_listed(self._inputs), _listed(tensors), strict=True):

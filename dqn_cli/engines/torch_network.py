@@ -192,11 +192,11 @@ class QNetwork(nn.Module):
             stack = inputs[name].reshape(
                 -1, a.frame_stack, height, width, channels // a.frame_stack
             )
-            pixels = torch.cat(stack.unbind(1), dim=-1).to(pixel_type)
-            if a.normalizes_images:
-                pixels = self.pixels[name](pixels).permute(0, 3, 1, 2)
-            else:
-                pixels = pixels.div_(a.brightest[name]).permute(0, 3, 1, 2)
+            # bfloat16 holds every byte exactly. Other pixels are rounded only once they are scaled.
+            exact = pixel_type if stack.element_size() == 1 else torch.float32
+            pixels = torch.cat(stack.unbind(1), dim=-1).to(exact)
+            pixels = self.pixels[name](pixels) if self.pixels else pixels.div_(a.brightest[name])
+            pixels = pixels.to(pixel_type).permute(0, 3, 1, 2)
             # The user's module may call view(), which needs the ordinary layout.
             pictures[name] = pixels.contiguous() if a.factory else pixels
         return pictures

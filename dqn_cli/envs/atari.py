@@ -35,6 +35,8 @@ def options(source: Source) -> dict[str, Any] | None:
     for name, least in ("frameskip", 1), ("noop_max", 0):
         if type(given[name]) is not int or not least <= given[name] <= MOST_FRAMES:
             raise InputError(f"Give {name} as a whole number from {least} to {MOST_FRAMES:,}.")
+    if given["use_fire_reset"] not in (True, False):
+        raise InputError("Give use_fire_reset as true or false.")
     if source.max_episode_steps:
         given["max_num_frames_per_episode"] = given["frameskip"] * source.max_episode_steps
     return given

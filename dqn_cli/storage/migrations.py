@@ -43,6 +43,8 @@ def _agent_from_1(
     agent["actor"] = {"inputs": (stacks := episodes["observations"])}
     arrays |= {f"newest/{field}": arrays[name["$array"]][:, -1] for field, name in stacks.items()}
     episodes["observations"] = {field: {"$array": f"newest/{field}"} for field in stacks}
+    if all(arrays[name["$array"]].shape[1] == 1 for name in stacks.values()):
+        agent["actor"] = {"inputs": episodes["observations"]}  # a single frame is no stack
     episodes["finished"], agent["search"] = [], None
     learner = agent["learner"]
     learner |= zip(("updates", "syncs", "clock", "blocks"), learner.pop("counters"), strict=True)

@@ -124,7 +124,7 @@ def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Setti
     if chosen.get("gpu_defaults"):
         if not task.spaces.observations.of_kind("image"):
             raise InputError("gpu_defaults are for pictures, and this task shows none. Drop it.")
-        values |= defaults.GPU_IMAGE
+        values |= defaults.GPU_IMAGE | ({"n_envs": task.fixed_copies} if task.fixed_copies else {})
     values |= chosen
     if task.step_seconds >= defaults.SLOW_STEP:
         values = defaults.SLOW | values

@@ -17,6 +17,7 @@ from dqn_cli.usercode import Name
 log = logging.getLogger(__name__)
 
 BODY = ("hidden", "layer_norm", "frame_stack", "memory", "convolutions")  # these shape the weights
+SCALES = ("normalize_observations", "log_scales", "normalize_images")
 HEAD = (
     "head",
     "atoms",
@@ -30,19 +31,23 @@ HEAD = (
 def with_network_settings(chosen: dict[str, Any]) -> dict[str, Any]:
     """Add the settings that shape the checkpoint's network to those that the user chose."""
     file = checkpoint.find(chosen["init_from"])
-    trained = checkpoint.load(file).about.settings
+    about = checkpoint.load(file).about
+    trained, architecture = about.settings, Architecture.of(about.spaces, about.settings)
     if not chosen.get("network"):
         Name.parse(trained.network).require_given("--network", file)
-    for name in BODY:
+    has_convolutions = architecture.images and not architecture.factory
+    for name in BODY if has_convolutions else BODY[:-1]:
         if chosen.get(name, value := getattr(trained, name)) != value:
             raise InputError(
                 f"The weights in {file} were trained with {name} {value}, not {chosen[name]}. "
                 f"Give {_flag(name, value)}, or drop --init-from."
             )
-    names = [*BODY, "normalize_observations", "log_scales", "normalize_images", "read_observations"]
+    names = [*BODY, *SCALES, "read_observations"]
     names += [] if chosen.get("preset") else HEAD
     names += [] if Name.parse(trained.network).is_code else ["network"]
     inherited = {name: getattr(trained, name) for name in names}
+    if architecture.log_scales or (architecture.images and architecture.normalizes_images):
+        chosen = chosen | {name: inherited[name] for name in SCALES}  # they are among the weights
     return inherited | chosen | {"init_from": str(file.resolve())}
 
 
