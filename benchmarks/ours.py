@@ -13,6 +13,7 @@ from benchmarks.workloads import EPISODES, EPSILON, STEADY_SECONDS, WORKLOADS, W
 
 DQN = Path(sys.executable).with_name("dqn")
 PACKAGES = ("dqn-cli", "numba", "numpy", "scipy", "torch", "gymnasium", "ale-py")
+NATURE_HIDDEN = 512
 FRESH_SEED_OFFSET = 1_000_000  # Keeps the check's seed apart from every training seed.
 
 
@@ -91,8 +92,7 @@ def _flags(workload: Workload, preset: str, engine: str, device: str) -> list[ob
         "exploration-steps": 1,
         "exploration-final-eps": EPSILON,
     }
-    if workload.hidden:
-        settings["hidden"] = ",".join(map(str, workload.hidden))
+    settings["hidden"] = ",".join(map(str, workload.hidden or [NATURE_HIDDEN]))
     if workload.quantiles:
         settings["atoms"] = workload.quantiles
     if workload.pixels and device == "cpu":

@@ -37,7 +37,8 @@ A discrete observation has only `Discrete` and `MultiDiscrete` parts. A list her
 are the actions, and it is endless if no episode terminates in 256 random steps.
 A grid is a small array with a height and a width that is not read as a
 [board](environments.md#boards). An image goes through convolutions, and Atari also takes the
-defaults for images. The last four columns come on top of the others: one for actions in parts, one
+defaults for images. Large convolutions are `nature` and `residual`, and so those of a preset.
+The last four columns come on top of the others: one for actions in parts, one
 for `--memory` on numbers or discrete values, one for a run on numbers with `--eval-env-arg`, and one
 for `--gpu-defaults`. An empty cell keeps the default above.
 """
@@ -83,6 +84,7 @@ def kinds() -> list[str]:
         "grid": defaults.GRID,
         "image": defaults.IMAGE,
         "Atari": defaults.ATARI,
+        "large convolutions": defaults.LARGE_CONVOLUTIONS,
         "actions in parts": defaults.PARTS,
         "memory": defaults.MEMORY,
         "held out": defaults.HELD_OUT,

@@ -151,10 +151,12 @@ def test_pinned_memory_is_not_overwritten_while_an_upload_may_read_it(uploads):
 def test_gpu_defaults_are_asked_for_yield_to_flags_and_need_pictures():
     with closing(choices.open_task("ALE/Pong-v5", {})) as task:
         usual = choices.resolve(task, {})
+        textbook = choices.resolve(task, loading.gather({"preset": "dqn"}))
         large = choices.resolve(task, {"gpu_defaults": True, "batch_size": 100})
     assert (usual.n_envs, usual.cuda_graph, usual.bfloat16) == (16, False, None)
     assert (large.n_envs, large.cuda_graph, large.bfloat16) == (128, True, True)
     assert large.batch_size == 100
+    assert (usual.hidden, textbook.hidden, textbook.convolutions) == ((256, 256), (512,), "nature")
     with pytest.raises(dqn_cli.InputError, match="for pictures"):
         dqn_cli.train("CartPole-v1", gpu_defaults=True)
 

@@ -20,33 +20,32 @@ GRID = {
     "patience": 500_000,
 }
 IMAGE = {
-    "hidden": (512,),
+    "hidden": (256, 256),
     "learning_rate": 5e-4,
-    "batch_size": 64,
+    "weight_decay": 0.02,
     "train_freq": 8,
     "buffer_size": 300_000,
     "learning_starts": 5000,
     "target_update_interval": 1000,
     "exploration_steps": 20_000,
-    "exploration_final_eps": 0.003,
-    "exploration_top_eps": 0.03,
+    "exploration_top_eps": 0.1,
     "exploration_hold": 1,
     "n_steps": 8,
-    "advantage_learning": 0.7,
-    "prioritized": True,
+    "advantage_learning": 0.85,
     "priority_beta_steps": 2_000_000,
-    "average_steps": 32_000,
+    "average_steps": 400_000,
     "patience": 1_000_000,
 }
+LARGE_CONVOLUTIONS = {"hidden": (512,), "learning_rate": 2.5e-4}
 # As many replayed samples for each step as above, in fewer and larger calls.
 GPU_IMAGE = {
     "n_envs": 128,
     "batch_size": 256,
     "train_freq": 32,
     "convolutions": "nature",
+    "hidden": (512, 256),
     "learning_starts": 20_000,
-    "target_update_interval": 4096,
-    "average_steps": 64_000,
+    "target_update_interval": 2048,
     "bfloat16": True,
     "cuda_graph": True,
 }

@@ -121,11 +121,7 @@ def open_task(env: EnvLike, chosen: dict[str, Any], like: Spaces | None = None) 
 def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Settings:
     """Lay the user's choices over the defaults for this task, and settle what was left to us."""
     values = _defaults(task, bool(chosen.get("eval_env_args")), chosen.get("memory", False))
-    if chosen.get("gpu_defaults"):
-        if not task.spaces.observations.of_kind("image"):
-            raise InputError("gpu_defaults are for pictures, and this task shows none. Drop it.")
-        values |= defaults.GPU_IMAGE | ({"n_envs": task.fixed_copies} if task.fixed_copies else {})
-    values |= chosen
+    values |= _picture_defaults(task, chosen) | chosen
     if task.step_seconds >= defaults.SLOW_STEP:
         values = defaults.SLOW | values
     if (copies := task.fixed_copies) and values.setdefault("n_envs", copies) != copies:
@@ -168,6 +164,17 @@ def _defaults(task: Task, held_out: bool, memory: bool) -> dict[str, Any]:
         int(layout.categories.sizes.sum()),
         slots,
     )
+
+
+def _picture_defaults(task: Task, chosen: dict[str, Any]) -> dict[str, Any]:
+    """Those that follow from the user's other choices."""
+    has_pictures = task.spaces.observations.of_kind("image")
+    if not chosen.get("gpu_defaults"):
+        is_large = has_pictures and chosen.get("convolutions", "light") != "light"
+        return defaults.LARGE_CONVOLUTIONS if is_large else {}
+    if not has_pictures:
+        raise InputError("gpu_defaults are for pictures, and this task shows none. Drop it.")
+    return defaults.GPU_IMAGE | ({"n_envs": task.fixed_copies} if task.fixed_copies else {})
 
 
 def warn_if_too_short(settings: Settings, steps_done: int) -> None:
