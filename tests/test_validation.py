@@ -148,6 +148,20 @@ def test_disasters_in_training_send_the_best_policy_back_to_be_tried():
     assert validator.best.policy is careful
 
 
+def test_only_the_closing_test_leaves_time_for_the_yardsticks():
+    def noting(policy, purpose, numbers, deadline):
+        deadlines.append(deadline)
+        return play(policy, purpose, numbers, deadline)
+
+    deadlines, end = [], 1e12
+    at_goal, short = (Validator(Settings(), 475, noting) for _ in range(2))
+    at_goal.validate([500], 100_000, end)
+    assert at_goal.solved and deadlines == [pytest.approx(end)] * len(deadlines)
+    short.validate([20], 100_000, end)
+    short.conclude(100_000, end)
+    assert deadlines[-1] == pytest.approx(end / 2, rel=0.01)
+
+
 def test_a_validation_that_runs_out_of_time_changes_nothing():
     def cut(policy, purpose, numbers, deadline):
         return play(policy, purpose, [n for n in numbers if n < deadline], deadline)

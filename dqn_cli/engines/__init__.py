@@ -10,8 +10,11 @@ from dqn_cli.errors import InputError
 from dqn_cli.machine import cores
 from dqn_cli.settings import Settings
 
-# Read when torch loads. Threads that spin while they wait slow every other run many times over.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Read when torch loads. Threads that spin while they wait slow every other run many times over,
+# but a brief spin spares them a wake-up for each layer.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 WORTH_A_GPU = 200_000_000  # multiplications in one forward pass
 

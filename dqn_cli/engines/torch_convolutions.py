@@ -4,8 +4,8 @@ from torch import Tensor, nn
 
 NATURE = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]  # width, kernel, stride and padding
 NATURE_FITS = 36  # pixels in the shorter side
-TINY = 256  # pixels, of which a picture has too few to halve at once
-PATCH = 4  # the side of the squares in which a large picture is first read
+TINY = 256  # pixels, of which a picture has too few to shrink at once
+PATCH = 4  # the side of the squares in which a picture is first read
 MOST_CELLS = 36  # of the last map, which keeps the first fully connected layer small
 RESIDUAL_WIDTHS, RESIDUAL_SIDE = (16, 32), 12
 
@@ -15,13 +15,11 @@ def light(shape: tuple[int, ...]) -> nn.Module:
     channels, height, width = shape
     if height * width <= TINY:
         return nature(shape)
-    plan: list[tuple[int, int, int, int]] = []
-    if min(height, width) >= NATURE_FITS:
-        padding = PATCH // 2 if height % PATCH or width % PATCH else 0  # so that no edge is cut off
-        plan = [(16, PATCH, PATCH, padding)]
-        height, width = ((side + 2 * padding) // PATCH for side in (height, width))
+    padding = PATCH // 2 if height % PATCH or width % PATCH else 0  # so that no edge is cut off
+    plan = [(16, PATCH, PATCH, padding)]
+    height, width = ((side + 2 * padding) // PATCH for side in (height, width))
     while height * width > MOST_CELLS:
-        plan.append((32 if plan else 16, 3, 2, 1))
+        plan.append((32, 3, 2, 1))
         height, width = (height + 1) // 2, (width + 1) // 2
     return _layers(channels, plan)
 

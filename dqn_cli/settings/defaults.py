@@ -29,7 +29,6 @@ IMAGE = {
     "target_update_interval": 1000,
     "exploration_steps": 20_000,
     "exploration_top_eps": 0.1,
-    "exploration_hold": 1,
     "n_steps": 8,
     "advantage_learning": 0.85,
     "priority_beta_steps": 2_000_000,
@@ -49,7 +48,8 @@ GPU_IMAGE = {
     "bfloat16": True,
     "cuda_graph": True,
 }
-ATARI = {"frame_stack": 4, "clip_rewards": True, "life_loss_ends": True}
+# The frame skip already holds each action.
+ATARI = {"frame_stack": 4, "clip_rewards": True, "life_loss_ends": True, "exploration_hold": 1}
 
 
 BOARD = {

@@ -11,7 +11,6 @@ from dqn_cli.training.validation import statistics as stats
 from dqn_cli.training.validation.statistics import FEW, FIRST_ROUND, Scorecard
 
 MOST_EPISODES = 4096
-TEST_TIME = 0.5  # of what is left after the test's first round, so that yardsticks can play too
 
 Play = Callable[[Any, Purpose, range, float], list[Episode]]
 """A policy's episodes, by their numbers. If the deadline passes, only the first of them."""
@@ -81,8 +80,13 @@ class Rounds:
         riskier = len(card) < len(best) and self._is_suspect(card) and not stats.has_disaster(best)
         return not riskier and stats.is_as_good(card, best)
 
-    def test(self, best: Candidate, first: int, budget: float, goal: float | None) -> list[Episode]:
-        """Episodes on seeds that no policy has played, in a number that does not depend on them."""
+    def test(
+        self, best: Candidate, first: int, budget: float, goal: float | None, time_share: float
+    ) -> list[Episode]:
+        """Episodes on seeds that no policy has played, in a number that does not depend on them.
+
+        After the first round, they may take `time_share` of the time that is left.
+        """
         played = self._play(best.policy, Purpose.TEST, range(first, first + FIRST_ROUND))
         if not self.out_of_time:
             for_goal, length = 0.0, total_steps(played) / len(played)
@@ -95,7 +99,7 @@ class Rounds:
             )
             rest = range(first + FIRST_ROUND, first + math.ceil(count))
             now = time.monotonic()
-            self._deadline = now + TEST_TIME * (self._deadline - now)
+            self._deadline = now + time_share * (self._deadline - now)
             played += self._play(best.policy, Purpose.TEST, rest)
         return played
 

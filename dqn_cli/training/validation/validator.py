@@ -22,6 +22,7 @@ from dqn_cli.training.validation.statistics import FIRST_ROUND, Disasters, Score
 # Beside `eval_share`, which validation gets unless the goal is in sight:
 FINAL_SHARE = 1 / 5  # of training's steps, for the last policy's challenge
 TEST_SHARE = 1 / 3  # of all the steps so far, unless the verdict needs more
+LAST_TEST_TIME = 0.5  # of the time that is left, so that the yardsticks can play too
 SHORT_PATIENCE, LONG_PATIENCE = 50_000, 150_000
 TREND_EVALUATIONS, TREND_EPISODES = 24, 512  # the most that are kept to find the trend
 NEVER = 1e18
@@ -173,7 +174,7 @@ class Validator:
         return rounds.pick(new, best, budget) if best else new
 
     def _tested(self, rounds: Rounds, best: Candidate, steps: int) -> Verdict:
-        played = self._test(rounds, best, steps)
+        played = self._test(rounds, best, steps, LAST_TEST_TIME)
         returns = [episode.total_reward for episode in played]
         return self._verdict(best, returns, self.standing.tests_played)._replace(played=played)
 
@@ -197,10 +198,12 @@ class Validator:
     def _is_ample(self, candidate: Candidate) -> bool:
         return self.goal is not None and stats.reaches_amply(candidate.card.returns, self.goal)
 
-    def _test(self, rounds: Rounds, best: Candidate, steps: int) -> list[Episode]:
+    def _test(
+        self, rounds: Rounds, best: Candidate, steps: int, time_share: float = 1
+    ) -> list[Episode]:
         share = TEST_SHARE * self._settings.eval_share
         budget = share * (steps + self.standing.steps_played + rounds.spent)
-        return rounds.test(best, self.standing.tests_played, budget, self.goal)
+        return rounds.test(best, self.standing.tests_played, budget, self.goal, time_share)
 
     def _rounds(self, steps: int, deadline: float) -> Rounds:
         to_rule_out = self.standing.disasters.episodes_to_rule_out()
