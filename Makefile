@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: train install test test-lowest lint kills bench bench-quick bench-learning bench-field
-.PHONY: bench-pixels has-gpu test-gpu bench-gpu
+.PHONY: bench-pixels bench-logged has-gpu test-gpu bench-gpu
 
 train: install
 	$(BIN)/dqn train --env CartPole-v1
@@ -44,6 +44,9 @@ bench-pixels: .venv/installed-dev
 	$(BIN)/python -m benchmarks.host
 	$(BIN)/python -m benchmarks.pong
 
+bench-logged: .venv/installed-dev .venv-d3rlpy/installed
+	$(BIN)/python -m benchmarks.logged
+
 has-gpu: .venv/installed-dev
 	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no GPU.')"
 
@@ -56,7 +59,7 @@ bench-gpu: has-gpu .venv-peers/installed
 # PyPI's torch for Linux brings gigabytes of CUDA, so without an NVIDIA GPU look for a CPU build:
 # first among pip's own sources, then at PyTorch's.
 TORCH := torch==2.13.0
-.venv/torch .venv-lowest/torch .venv-peers/torch:
+.venv/torch .venv-lowest/torch .venv-peers/torch .venv-d3rlpy/torch:
 	$(PYTHON) -m venv $(@D)
 	@if [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null; then \
 		$(@D)/bin/pip install -q $(TORCH)+cpu 2>/dev/null || \
@@ -79,4 +82,8 @@ TORCH := torch==2.13.0
 
 .venv-peers/installed: benchmarks/peers/requirements.txt .venv-peers/torch
 	.venv-peers/bin/pip install -q -r $<
+	touch $@
+
+.venv-d3rlpy/installed: .venv-d3rlpy/torch
+	.venv-d3rlpy/bin/pip install -q d3rlpy==2.8.1
 	touch $@

@@ -38,9 +38,9 @@ are the actions, and it is endless if no episode terminates in 256 random steps.
 A grid is a small array with a height and a width that is not read as a
 [board](environments.md#boards). An image goes through convolutions, and Atari also takes the
 defaults for images. Large convolutions are `nature` and `residual`, and so those of a preset.
-The last four columns come on top of the others: one for actions in parts, one
-for `--memory` on numbers or discrete values, one for a run on numbers with `--eval-env-arg`, and one
-for `--gpu-defaults`. An empty cell keeps the default above.
+The last six columns come on top of the others. They are for actions in parts, for `--memory` on
+numbers or discrete values, for a run on numbers with `--eval-env-arg`, for `--gpu-defaults`, and
+for `--data` with an environment and without. An empty cell keeps the default above.
 """
 
 

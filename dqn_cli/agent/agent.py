@@ -18,6 +18,7 @@ from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.memory import as_seen_by_network
 from dqn_cli.envs.observations import Observations
 from dqn_cli.settings import Settings
+from dqn_cli.settings.defaults import LOGGED_SYNC_UPDATES
 
 
 class AgentState(msgspec.Struct):
@@ -29,30 +30,37 @@ class AgentState(msgspec.Struct):
     learner: LearnerState
     explorer: ExplorerState
     search: SearchState | None
+    rehearsals: int = 0
+
+
+def new_replay(engine: Engine, spaces: Spaces, s: Settings) -> ReplayBuffer:
+    return ReplayBuffer(
+        s.buffer_size,
+        as_seen_by_network(spaces, s.memory).fields,
+        n_envs=s.n_envs,
+        gamma=s.gamma,
+        n_steps=s.n_steps,
+        frame_stack=s.frame_stack,
+        greedy_windows=s.greedy_windows,
+        action_parts=len(engine.architecture.parts),
+        device=engine.device,
+        seed=s.seed,
+    )
 
 
 class Agent:
     def __init__(self, engine: Engine, spaces: Spaces, settings: Settings) -> None:
-        s = settings
+        s = self.settings = settings
+        self.spaces = spaces
         self.q = QFunction(engine, settings)
         self.actor = Actor(self.q, spaces, "online", noise=True)
         self.explorer = Explorer(settings, spaces.actions.spans)
-        self.replay = ReplayBuffer(
-            s.buffer_size,
-            as_seen_by_network(spaces, s.memory).fields,
-            n_envs=s.n_envs,
-            gamma=s.gamma,
-            n_steps=s.n_steps,
-            frame_stack=s.frame_stack,
-            greedy_windows=s.greedy_windows,
-            action_parts=len(engine.architecture.parts),
-            device=engine.device,
-            seed=s.seed,
-        )
+        self.replay = new_replay(engine, spaces, settings)
         mirroring = Mirroring(spaces, engine.device) if s.mirror_boards and not s.memory else None
         self.learner = Learner(self.q, self.replay, settings, mirroring)
         self.search = Search(self.q, self.replay, settings) if s.search else None
         self.steps = 0
+        self.rehearsals = 0  # those on logged steps that are still to come, before the first step
         self.actions: list[Choice] = []  # those of the step that is under way
         self._is_greedy: list[bool] = []  # for each of them
         self._was_greedy: list[bool] = []  # and for each of the step before
@@ -100,6 +108,20 @@ class Agent:
             self.search.learn()
         self.can_save = True
 
+    def rehearse(self) -> None:
+        self.can_save = False
+        self.learner.rehearse(LOGGED_SYNC_UPDATES)
+        self.rehearsals -= 1
+        if not self.rehearsals:
+            self._choose()
+        self.can_save = True
+
+    def study(self, steps: int) -> None:
+        """With no environment, let so many steps pass, and learn what is due in them."""
+        self.can_save = False
+        self.steps += steps
+        self.learn()
+
     def rejoin(self, episodes: Episodes) -> list[int]:
         """Bring back the running episodes. Those that restart instead are ended, and listed."""
         if lost := episodes.bring_back():
@@ -123,10 +145,12 @@ class Agent:
             learner=self.learner.state(),
             explorer=self.explorer.state(),
             search=self.search.state() if self.search else None,
+            rehearsals=self.rehearsals,
         )
 
     def restore(self, state: AgentState) -> None:
         self.steps, self.actions, self._is_greedy = state.steps, state.actions, state.greedy
+        self.rehearsals = state.rehearsals
         self.actor.restore(state.actor)
         self.replay.restore(state.replay)
         self.learner.restore(state.learner)

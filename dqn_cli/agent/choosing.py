@@ -34,6 +34,11 @@ class Joint:
         """The Q-values of outputs whose gaps advantage learning has widened by this share."""
         return outputs + share * self.gaps(outputs)
 
+    def softmax(self, values: Array, legal: Array | None) -> Array:
+        """Odds for the legal outputs, which add up to 1 in each row."""
+        weights = self.xp.exp(-self.gaps(masked(self.xp, values, legal)))
+        return weights / self._totals(weights)
+
     def pick(self, table: Array, actions: Array) -> Array:
         """Each row's entry for its action."""
         return table[self._rows(actions), actions]
@@ -43,6 +48,9 @@ class Joint:
         whole = self.xp.zeros_like(table)
         whole[self._rows(actions), actions] = gradient
         return whole
+
+    def _totals(self, weights: Array) -> Array:
+        return weights.sum(1)[:, None]
 
     def _rows(self, actions: Array) -> Array:
         if (size := len(actions)) not in self._row_numbers:
@@ -82,6 +90,11 @@ class InParts(Joint):
 
     def spread(self, gradient: Array, actions: Array, table: Array) -> Array:
         return super().spread(gradient[:, None] / self._count, actions, table)
+
+    def _totals(self, weights: Array) -> Array:
+        """Each part gets an equal share."""
+        sums = [weights[:, outputs].sum(2) for outputs in self._outputs]
+        return self._count * self.xp.concatenate(sums, axis=1)[:, self._order_by_output]
 
     def _rows(self, actions: Array) -> Array:
         return super()._rows(actions)[:, None]

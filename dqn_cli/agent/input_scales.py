@@ -39,7 +39,7 @@ def fit_pictures(architecture: Architecture, name: str, sample: np.ndarray) -> W
     All that seldom change share one scale, so a small thing looks the same wherever it is.
     """
     shift = shift_of(sample)
-    variance = sum(np.square(picture - shift) for picture in sample) / len(sample)
+    variance = np.divide(sum(np.square(picture - shift) for picture in sample), len(sample))
     spread = np.sqrt(variance)
     least = max(QUIET_PIXEL * np.sqrt(variance.mean()), FAINTEST * np.ptp(shift))
     spread = np.maximum(spread, least or architecture.brightest[name])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from dqn_cli.agent.conservative import Conservative
 from dqn_cli.agent.mirroring import Mirroring
 from dqn_cli.agent.objective import Objective
 from dqn_cli.agent.q_function import QFunction
@@ -78,24 +79,35 @@ class Learner:
             self._clock = min(steps, (self._clock // interval + 1) * interval)
             rounds = self._clock // s.train_freq - s.learning_starts // s.train_freq
             if (due := rounds * s.gradient_steps - self.updates) > 0:
-                self.scaling.refresh(steps)
-                for done in range(0, due, self._block_size):
-                    self._update(min(self._block_size, due - done))
+                self._update_in_blocks(due, steps)
+                self.updates += due
             if self._clock % interval == 0:
                 self._engine.blend("target", s.tau)
                 self.syncs += 1
         if averaging and (passed := steps // averaging - before // averaging):
             self._engine.blend("average", 1 - (1 - AVERAGE_RATE) ** passed)
 
+    def rehearse(self, updates: int) -> None:
+        """Learn, and then sync all networks, while the clock stands still."""
+        self._update_in_blocks(updates, self._clock)
+        self._engine.blend("target", 1)
+        self._engine.blend("average", 1)
+
+    def _update_in_blocks(self, count: int, steps: int) -> None:
+        self.scaling.refresh(self._replay.logged + steps)
+        for done in range(0, count, self._block_size):
+            self._update(min(self._block_size, count - done))
+
     def _update(self, count: int) -> None:
         """Take `count` steps of gradient descent, on one draw from the replay."""
         draw = self._sampler.draw(count * self._settings.batch_size, self._clock)
+        if self._settings.data:
+            draw = draw._replace(logged=self._replay.is_logged(draw.slots).astype(np.float32))
         objective = self._descend_on_device(draw)
         if self._settings.prioritized:
             self._sampler.report(objective.td_errors())
         if self._blocks % BLOCKS_PER_READING == 0:
             self._readings.append(Reading(self._clock, objective.loss(), objective.mean_q()))
-        self.updates += count
         self._blocks += 1
 
     def _descend(self, draw: Draw) -> Objective:
@@ -105,7 +117,10 @@ class Learner:
             self.scaling.blurring.blur(batch, draw)
         if self._mirroring:
             self._mirroring.turn(batch)
-        objective = Objective(self._q, batch, draw.importance, self._settings)
+        conservative = None
+        if draw.logged is not None:
+            conservative = Conservative(self._q, batch, draw.logged, self._replay.logged)
+        objective = Objective(self._q, batch, draw.importance, self._settings, conservative)
         for start in range(0, len(batch.actions), size):
             rows = slice(start, start + size)
             outputs = self._engine.forward({k: v[rows] for k, v in batch.observations.items()})

@@ -1,5 +1,6 @@
-"""What the learner minimises: the TD loss of the actions taken."""
+"""What the learner minimises: the TD loss of the actions taken, and caution on logged steps."""
 
+from dqn_cli.agent.conservative import Conservative
 from dqn_cli.agent.q_function import QFunction
 from dqn_cli.agent.replay import Batch
 from dqn_cli.agent.targets import td_target
@@ -13,9 +14,15 @@ class Objective:
     """The loss on one batch, whose targets are fixed while its minibatches are learnt in turn."""
 
     def __init__(
-        self, q: QFunction, batch: Batch, importance: Array | None, settings: Settings
+        self,
+        q: QFunction,
+        batch: Batch,
+        importance: Array | None,
+        settings: Settings,
+        conservative: Conservative | None = None,
     ) -> None:
         """`importance` says how much each transition counts, if not all alike."""
+        self._conservative = conservative
         self._head, self._chooser, self._batch = q.head, q.chooser, batch
         self._importance, self._gap_share = importance, q.gap_share
         self._targets = td_target(q, batch, settings)
@@ -31,6 +38,8 @@ class Objective:
             self._targets[rows, 0] -= self._gap_share * self._chooser.pick(gaps, actions)
         gradient = share * self._head.gradient(chosen, self._targets[rows])
         whole = self._chooser.spread(gradient, actions, outputs)
+        if self._conservative:
+            whole += self._conservative.gradient(outputs, rows, gradient)
         if self._gap_share and (legal := legal_actions(self._batch.observations)) is not None:
             # Gaps are measured from the top, where nothing else would hold an illegal output down.
             above = -self._chooser.gaps(outputs[..., 0], legal[rows]).clip(None, 0)

@@ -7,7 +7,7 @@ import numpy as np
 from dqn_cli.agent.choosing import make_chooser
 from dqn_cli.agent.heads import make_head
 from dqn_cli.engines.base import NETWORKS, Engine, Network
-from dqn_cli.envs.observations import Array, Observations
+from dqn_cli.envs.observations import Array, Observations, legal_actions
 from dqn_cli.settings import Settings
 
 
@@ -26,6 +26,10 @@ class QFunction:
     def values(self, network: Network, inputs: Observations, noise: bool = False) -> np.ndarray:
         """[rows, actions] on the host, in the head's units, for inputs from either side."""
         return self.engine.device.get(self._on_device[network, noise](inputs))
+
+    def best(self, values: Array, inputs: Observations) -> Array:
+        """The actions that a TD target goes on with, given these values of these inputs."""
+        return self.chooser.best(values, legal_actions(inputs))
 
     def _values(self, network: Network, noise: bool, inputs: Observations) -> Array:
         return self.head.values_of(self.engine.predict(network, inputs, noise))

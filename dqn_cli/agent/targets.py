@@ -16,23 +16,23 @@ from dqn_cli.settings import Settings
 MUNCHAUSEN_ALPHA = 0.9
 
 
-def td_target(q: QFunction, batch: Batch, settings: Settings) -> Array:
+def td_target(q: QFunction, batch: Batch, settings: Settings, noise: bool = True) -> Array:
     """y = r + γ max Q_target(s′, a′), and its variants, as [batch, atoms]."""
     head, xp, predict = q.head, q.head.xp, q.engine.predict
     returns, later = head.in_units(batch.returns, batch.discounts), batch.next_observations
-    beliefs = head.beliefs(predict("target", later, noise=True))
+    beliefs = head.beliefs(predict("target", later, noise))
     if q.gap_share:
         beliefs = q.chooser.narrowed(beliefs[..., 0], q.gap_share)[..., None]
     if settings.double:  # the online network chooses the next action (van Hasselt et al. 2016)
-        values = head.values_of(predict("online", later, noise=True))
+        values = head.values_of(predict("online", later, noise))
     else:
         values = head.values(beliefs)
     if not settings.munchausen:
-        best = q.chooser.best(values, legal_actions(later))
+        best = q.best(values, later)
         return head.target(returns, batch.discounts, q.chooser.pick(beliefs, best))
 
     now, temperature = batch.observations, settings.munchausen_temperature
-    values_now = head.values_of(predict("target", now, noise=True))
+    values_now = head.values_of(predict("target", now, noise))
     bonus = munchausen_bonus(q.chooser, values_now, legal_actions(now), batch.actions, temperature)
     belief, entropy = soft(xp, beliefs, values, legal_actions(later), temperature)
     return head.target(returns + bonus + batch.discounts * entropy, batch.discounts, belief)

@@ -68,6 +68,14 @@ def evaluate(
             "or as text.",
         ),
     ] = False,
+    save_episodes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID",
+            help="Write the policy's episodes, or with no --checkpoint the baseline's, as a "
+            "Minari data set, such as shop/rule-v0.",
+        ),
+    ] = None,
     device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or mps.")] = "cpu",
     as_json: JsonFlag = False,
 ) -> dict[str, Any]:
@@ -94,7 +102,7 @@ def evaluate(
         from dqn_cli.video.watching import watch
 
         eval_display.show(watch(player, env, episodes=episodes or 1, paced=is_terminal(), **shared))
-    count = episodes or EPISODES
-    result = evaluate(player, env, episodes=count, n_envs=n_envs, baseline=baseline, **shared)
+    shared |= {"episodes": episodes or EPISODES, "n_envs": n_envs, "save_episodes": save_episodes}
+    result = evaluate(player, env, baseline=baseline, **shared)
     eval_display.sum_up(result)
     return dataclasses.asdict(result) | {"video": film and dataclasses.asdict(film)}

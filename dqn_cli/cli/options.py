@@ -55,6 +55,7 @@ EnvArgOption = Annotated[
 
 METAVARS = {
     "env": "ENV",
+    "data": "ID_OR_PATH",
     "baseline": "FILE.py:NAME",
     "preset": "NAME",
     "hidden": "N,N",

@@ -66,10 +66,11 @@ def _sum_up(result: "Result", settings: Settings) -> None:
         say_wrapped(sentence, fg="yellow")
     folder, parent = result.run_dir, Path(result.run_dir).parent
     say("\nNext:")
-    say("  " + command(["eval", "--checkpoint", folder], settings))
+    place = [] if settings.env else ["--env", "YOUR_ENV"]
+    say("  " + command(["eval", "--checkpoint", folder, *place], settings))
     say(
         "  " + shell_command("tensorboard", "--logdir", parent if parent.name == "runs" else folder)
     )
-    if not result.solved:
+    if not result.solved and (settings.env or result.stopped_by != "plateau"):
         longer = [] if result.stopped_by == "time" else ["--steps", 2 * result.steps]
         say("  " + command(["train", "--resume", folder, *longer], settings))

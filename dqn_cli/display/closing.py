@@ -24,6 +24,8 @@ def headline(result: "Result") -> str:
 
 
 def scores(result: "Result") -> list[str]:
+    if result.logged_return is not None:
+        return _estimate(result, result.logged_return)
     if result.best_return is None or not result.best_ci95:
         return []
     others = [
@@ -45,6 +47,17 @@ def scores(result: "Result") -> list[str]:
             f"The goal of {result.goal:g} is {'reached' if result.solved else unsolved}."
         )
     return sentences
+
+
+def _estimate(result: "Result", logged: float) -> list[str]:
+    best = f"The best policy, from step {result.best_steps:,},"
+    if result.estimated_return is None:
+        return [f"{best} has not been measured. The logged episodes returned {number(logged)}."]
+    return [
+        f"{best} is estimated to return {number(result.estimated_return)}, against "
+        f"{number(logged)} in the logged episodes.",
+        "That is an estimate from the log, and may be far off. Measure it with dqn eval.",
+    ]
 
 
 def against_rule(rule: "Yardstick", episodes: int) -> str:

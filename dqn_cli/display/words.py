@@ -21,9 +21,11 @@ def introduction(progress: "Progress") -> list[str]:
     masks = f", masked by {spaces.mask_from}" * bool(spaces.mask_from)
     copies = several(s.n_envs, "environment") + " in one batch" * progress.is_batched
     copies += f" on {several(progress.workers, 'worker')}" * (progress.workers > 0)
+    name = Name.parse(s.env).from_here() if s.env else s.data
+    copies = copies + f", a head start from {s.data}" * bool(s.data) if s.env else "logged episodes"
     goal = "No goal" if progress.goal is None else f"Goal {progress.goal:g}"
     return [
-        f"{Name.parse(s.env).from_here()}: {seen} → {_describe_actions(spaces.actions)}{masks}",
+        f"{name}: {seen} → {_describe_actions(spaces.actions)}{masks}",
         f"{s.preset or 'default'} recipe, {s.engine} engine on {s.device}, {copies}, seed {s.seed}",
         f"{goal}: {progress.goal_origin}",
         f"{'Resuming' if progress.steps else 'Writing to'} {progress.run_dir}",
@@ -47,6 +49,8 @@ def pace(first: "Progress", progress: "Progress") -> list[str]:
 def score(progress: "Progress") -> list[str]:
     returns = [row["eval/return"] for row in progress.rows if "eval/return" in row]
     parts = [f"greedy return {number(value)}" for value in returns[-1:]]
+    agreed = [row["held_out/agreement"] for row in progress.rows if "held_out/agreement" in row]
+    parts += [f"takes {share:.0%} of the held-out actions" for share in agreed[-1:]]
     parts += [] if progress.goal is None else [f"goal {number(progress.goal)}"]
     searching = [row for row in progress.rows[-1:] if row.get("search/active")]
     return parts + [f"searching, {row['search/found']:,.0f} states found" for row in searching]

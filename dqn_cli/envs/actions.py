@@ -18,7 +18,7 @@ from gymnasium import Space, spaces
 from msgspec.structs import replace
 
 from dqn_cli.envs.observations import Observations, row_count
-from dqn_cli.errors import InputError
+from dqn_cli.errors import BadStep, InputError
 
 MAX_COMBINATIONS = 4096
 MAX_OUTPUTS = 100_000
@@ -54,6 +54,13 @@ class Form(msgspec.Struct, frozen=True):
             return self._nested([member.build_batch(columns) for member in self.members])
         own = [*itertools.islice(columns, math.prod(self.shape or ()))]
         return np.stack(own, axis=1).astype(self.dtype).reshape(-1, *self.shape or ())
+
+    def columns(self, batch: Any) -> list[np.ndarray]:
+        """The reverse of `build_batch`."""
+        if self.members:
+            given = [batch[key] for key in self.keys or range(len(self.members))]
+            return [*itertools.chain(*map(Form.columns, self.members, given))]
+        return [*np.asarray(batch, float).reshape(len(batch), math.prod(self.shape or ())).T]
 
     def _nested(self, members: list[Any]) -> Any:
         return tuple(members) if self.keys is None else dict(zip(self.keys, members, strict=True))
@@ -127,6 +134,22 @@ class ActionLayout(Form, frozen=True, kw_only=True, dict=True):
         listed = itertools.chain if self.in_parts else itertools.product
         table = np.array([*listed(*self.choices)])
         return lambda choices: self.build_batch(iter(table[choices].T))
+
+    def encode(self, batch: Any) -> np.ndarray:
+        """The choice behind each action of a batch. A continuous part takes its nearest value."""
+        try:
+            columns, places = self.columns(batch), []
+        except (LookupError, TypeError, ValueError):
+            raise BadStep("the actions are not of the form that their space declares") from None
+        for given, values in zip(columns, map(np.array, self.choices), strict=True):
+            places.append(np.searchsorted((values[1:] + values[:-1]) / 2, given))
+            fits = np.isfinite(given) if values.dtype.kind == "f" else values[places[-1]] == given
+            if not fits.all():
+                step = fits.argmin()
+                raise BadStep(f"the action of step {step:,} has {given[step]:g}, outside its space")
+        if self.in_parts:
+            return np.transpose(places) + [span.start for span in self.spans]
+        return np.asarray(np.ravel_multi_index(places, self.sizes))
 
     def highest(self, scores: np.ndarray) -> list[Choice]:
         """For each row, the choice with the highest scores. Of a mask, its first legal action."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from dqn_cli.envs.actions import ActionLayout, Choice
 from dqn_cli.envs.lists import ItemList
-from dqn_cli.envs.observations import Field, ObservationLayout, Observations
+from dqn_cli.envs.observations import MASK, Field, ObservationLayout, Observations
 from dqn_cli.envs.rules import FollowsRule, Rule
 from dqn_cli.envs.source import AnyEnv
 from dqn_cli.errors import USER_FAULTS, BadStep, InputError, interruptible
@@ -52,8 +52,8 @@ class Spaces(msgspec.Struct, frozen=True):
             method = env.get_wrapper_attr("action_masks")
             return lambda observation, info: method()
         if self.mask_from == "observation":
-            return lambda observation, info: observation["action_mask"]
-        return lambda observation, info: info.get("action_mask")
+            return lambda observation, info: observation[MASK]
+        return lambda observation, info: info.get(MASK)
 
 
 class StepResult(NamedTuple):

@@ -22,6 +22,7 @@ Array = Any
 Observations = dict[str, Array]
 """Encoded observations, a row each, by field: "numbers", "indices", "image0"... and "mask"."""
 
+MASK = "action_mask"  # its key in an observation or an info
 SHORTEST_SIDE = 5  # anything narrower is a table of numbers, not a picture
 LARGEST_GRID = 20  # a picture with no longer side learns faster as plain numbers
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from dqn_cli.envs.batched import VectorGroup, mask_method
 from dqn_cli.envs.group import Spaces
-from dqn_cli.envs.observations import Leaf, Misfit, ObservationLayout
+from dqn_cli.envs.observations import MASK, Leaf, Misfit, ObservationLayout
 from dqn_cli.envs.source import NEW_API, AnyEnv
 from dqn_cli.errors import USER_FAULTS, BadStep, InputError
 from dqn_cli.usercode import blame
@@ -33,8 +33,8 @@ def probe(env: AnyEnv, spaces: Spaces) -> Probe:
     times = []
     observation, info = _checked(2, env.reset, seed=0)
     for _ in range(PROBE_STEPS):
-        _check_form(spaces.observations, [observation], Leaf.batch)
-        place = spaces.mask_from or _find_mask(
+        check_form(spaces.observations, [observation], Leaf.batch)
+        place = spaces.mask_from or find_mask(
             observation, info, env.has_wrapper_attr("action_masks")
         )
         spaces = replace(spaces, mask_from=place)
@@ -60,8 +60,8 @@ def probe(env: AnyEnv, spaces: Spaces) -> Probe:
 def _probe_batch(env: VectorEnv, spaces: Spaces) -> Probe:
     """The times are those of one copy."""
     observations, info = _checked(2, env.reset, seed=0)
-    _check_form(spaces.observations, observations, Leaf.of_batch)
-    place = _find_mask(observations, info, bool(mask_method(env)))
+    check_form(spaces.observations, observations, Leaf.of_batch)
+    place = find_mask(observations, info, bool(mask_method(env)))
     spaces = replace(spaces, mask_from=place)
     try:
         first = VectorGroup(env, spaces).given_masks(observations, info)[0] if place else None
@@ -79,15 +79,15 @@ def _probe_batch(env: VectorEnv, spaces: Spaces) -> Probe:
     return Probe(spaces, min(times), min(times))
 
 
-def _find_mask(observation: Any, info: dict, has_method: bool) -> Any:
-    if isinstance(observation, dict) and "action_mask" in observation:
+def find_mask(observation: Any, info: dict, has_method: bool) -> Any:
+    if isinstance(observation, dict) and MASK in observation:
         return "observation"
-    if "action_mask" in info:
+    if MASK in info:
         return "info"
     return "method" if has_method else None
 
 
-def _check_form(layout: ObservationLayout, raw: Any, rows_in: Callable[[Leaf, Any], Any]) -> None:
+def check_form(layout: ObservationLayout, raw: Any, rows_in: Callable[[Leaf, Any], Any]) -> None:
     """Refuse a wrong shape, and fractions that the declared type would silently round away."""
     for leaf in layout.leaves:
         try:

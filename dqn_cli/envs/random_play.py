@@ -1,7 +1,7 @@
 """A few random steps, to see what the spaces do not say."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,10 @@ class Played(NamedTuple):
     seen: Observations
     action: list[int]  # the output of each part that led here, or -1 at an episode's start
     terminated: bool
+
+
+Play = Callable[[Spaces], Iterator[Played]]
+"""A few steps of a task, as these spaces read them."""
 
 
 def random_play(env: AnyEnv, spaces: Spaces) -> Iterator[Played]:

@@ -81,7 +81,7 @@ class Source:
 
     def own_object(self, env: Any) -> Any:
         """What `make` gave, less the wrappers that are not the user's."""
-        ours = (*ADDED_BY_MAKE, _ForgetLastAction) if self.spec() else _OnlyLimit
+        ours = (*ADDED_BY_MAKE, OurWrapper) if self.spec() else OurWrapper
         while isinstance(env, ours):
             env = env.env
         return env
@@ -131,7 +131,11 @@ def spaces_of(env: AnyEnv) -> tuple[gym.Space, gym.Space]:
     return env.observation_space, env.action_space
 
 
-class _OnlyLimit(gym.wrappers.TimeLimit):
+class OurWrapper(gym.Wrapper):
+    """One that the user's rule is not to see."""
+
+
+class _OnlyLimit(gym.wrappers.TimeLimit, OurWrapper):
     """A step limit in place of any that the environment came with."""
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
@@ -142,7 +146,7 @@ class _OnlyLimit(gym.wrappers.TimeLimit):
         return result
 
 
-class _ForgetLastAction(gym.Wrapper):
+class _ForgetLastAction(OurWrapper):
     """MinAtar's sticky action outlives a reset, so that an episode would depend on the last."""
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:

@@ -11,9 +11,8 @@ from msgspec.structs import replace
 
 from dqn_cli.envs.boards import Amount, Board, Kinds
 from dqn_cli.envs.group import Spaces
-from dqn_cli.envs.observations import Leaf, ObservationLayout
-from dqn_cli.envs.random_play import random_play
-from dqn_cli.envs.source import AnyEnv, spaces_of
+from dqn_cli.envs.observations import MASK, Leaf, ObservationLayout
+from dqn_cli.envs.random_play import Play
 from dqn_cli.envs.symmetry import symmetries
 
 SHORTEST_SIDE, LONGEST_SIDE, NARROWEST = 3, 48, 3  # the last is one side over the other
@@ -44,12 +43,12 @@ class Declared(NamedTuple):
     values: range  # all that it may hold, if they are few
 
 
-def with_boards(env: AnyEnv, spaces: Spaces, insist: bool) -> ObservationLayout:
+def with_boards(space: gym.Space, play: Play, spaces: Spaces, insist: bool) -> ObservationLayout:
     """The layout in which each array that is a board is read as one. `insist` takes any grid."""
     leaves = list(spaces.observations.leaves)
     if grids := [i for i, leaf in enumerate(leaves) if _height_axes(leaf, insist)]:
         plain = ObservationLayout(tuple(_as_numbers(leaves[i]) for i in grids))
-        steps = list(random_play(env, replace(spaces, observations=plain)))
+        steps = list(play(replace(spaces, observations=plain)))
         if not steps:
             return spaces.observations
         numbers = np.array([step.seen["numbers"][0] for step in steps])
@@ -58,7 +57,7 @@ def with_boards(env: AnyEnv, spaces: Spaces, insist: bool) -> ObservationLayout:
         for i, (leaf, columns) in zip(grids, plain.columns.items(), strict=True):
             cells = numbers[:, columns].reshape(-1, *leaf.shape).astype(np.float32)
             sample = Sample(cells, actions, count)
-            declared = _declared(spaces_of(env)[0], leaf)
+            declared = _declared(space, leaf)
             found = _as_board(leaf, sample, declared, insist)
             is_other = _is_picture(leaves[i]) or _is_list(sample)
             if found and (insist or found.has_player or not is_other):
@@ -84,7 +83,7 @@ def _as_numbers(leaf: Leaf) -> Leaf:
 def _height_axes(leaf: Leaf, insist: bool) -> list[int]:
     """The axes that may be a board's height, with its width next: a square, or the most area."""
     is_photo = _is_picture(leaf) and leaf.image_shape[2] in (3, 4)
-    if leaf.path[-1:] == ("action_mask",) or (is_photo and not insist):
+    if leaf.path[-1:] == (MASK,) or (is_photo and not insist):
         return []
     sides = {i: sorted(leaf.shape[i : i + 2]) for i in range(len(leaf.shape) - 1)}
     fitting = [

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -14,8 +15,8 @@ from dqn_cli.envs.batched import VectorGroup
 from dqn_cli.envs.group import EnvGroup, LocalGroup, Spaces, close_env
 from dqn_cli.envs.observations import ObservationLayout
 from dqn_cli.envs.probe import probe
-from dqn_cli.envs.random_play import random_play
-from dqn_cli.envs.source import EnvLike, Source, attribute, wrappers_of
+from dqn_cli.envs.random_play import Played, random_play
+from dqn_cli.envs.source import EnvLike, Source, attribute, spaces_of, wrappers_of
 from dqn_cli.envs.thresholds import DEFAULT_STEP_CAP, NO_THRESHOLD, Threshold, threshold_of
 from dqn_cli.errors import InputError, RunError
 from dqn_cli.machine import cores
@@ -70,9 +71,9 @@ class Task:
         self._unused.append(second)
         return True
 
-    def soon_terminates(self) -> bool:
-        """Whether an episode does in a little random play. Ask before `open`."""
-        return any(step.terminated for step in random_play(self._unused[0], self.spaces))
+    def play(self, spaces: Spaces) -> Iterator[Played]:
+        """A little, at random. Ask before `open`."""
+        return random_play(self._unused[0], spaces)
 
     def refuse_normaliser(self) -> None:
         if self.normaliser:
@@ -116,6 +117,12 @@ class Task:
         envs, self._unused = self._unused[:size], self._unused[size:]
         return LocalGroup(envs, self.spaces)
 
+    def take_one(self) -> gym.Env:
+        """A single copy in this process, for the caller to close."""
+        if self.atari:
+            return atari.make_single(self.source, self.atari)
+        return self._unused.pop(0)
+
     def close(self) -> None:
         """Close the copies that no group has taken."""
         while self._unused:
@@ -151,8 +158,10 @@ class Task:
         self.is_batched = isinstance(env, VectorEnv)
         if self.is_batched and not self.source.chooses_copies():
             self.fixed_copies = env.num_envs
-        spaces, self.step_seconds, cpu_seconds = probe(env, reading.as_declared(env, settings))
-        self.spaces = reading.with_structure(env, spaces, settings, like)
+        seen, done = spaces_of(env)
+        declared = reading.as_declared(seen, done, settings)
+        spaces, self.step_seconds, cpu_seconds = probe(env, declared)
+        self.spaces = reading.with_structure(seen, self.play, spaces, settings, like)
         self.step_limit = self.source.max_episode_steps or attribute(env, "_max_episode_steps")
         if self.is_batched and not self.step_limit and (spec := env.spec):
             self.step_limit = spec.kwargs.get("max_episode_steps", spec.max_episode_steps)

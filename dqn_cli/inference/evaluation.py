@@ -8,11 +8,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from msgspec.structs import replace
 
+from dqn_cli.datasets import store
+from dqn_cli.datasets.recorder import recording
 from dqn_cli.envs.episodes import Episode
-from dqn_cli.envs.group import EnvGroup
+from dqn_cli.envs.group import EnvGroup, LocalGroup, closing_env
 from dqn_cli.envs.rules import Rule, RuleLike, function_of
 from dqn_cli.envs.seeds import Purpose, episode_seed, seeded_globals
 from dqn_cli.envs.source import EnvLike
@@ -22,6 +25,7 @@ from dqn_cli.inference.policy import Policy, load
 from dqn_cli.inference.rollout import play
 from dqn_cli.inference.yardsticks import Yardstick, play_yardstick
 from dqn_cli.settings import Settings
+from dqn_cli.usercode import Name
 
 MAX_EPISODES = 10_000_000
 
@@ -89,7 +93,7 @@ def open_task(
         task.close()
         raise InputError(
             f"This environment's observations or actions differ from those of "
-            f"{policy.settings.env}, on which the checkpoint was trained. "
+            f"{policy.settings.env or policy.settings.data}, on which the checkpoint was trained. "
             "Check --env and --env-arg."
         )
     return task
@@ -105,11 +109,12 @@ def evaluate(
     max_steps: int | None = None,
     n_envs: int | None = None,
     baseline: RuleLike | None = None,
+    save_episodes: str | None = None,
 ) -> Evaluation:
     """Play greedy episodes on seeds that training never uses.
 
     A rule, `function(observation, env)`, may be the `baseline` or take the checkpoint's place. With
-    no checkpoint, the baseline plays alone.
+    no checkpoint, the baseline plays alone. `save_episodes` is the id of a new Minari data set.
     """
     if not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes must be from 1 to {MAX_EPISODES:,}.")
@@ -118,6 +123,8 @@ def evaluate(
             raise InputError(f"{name} must be 1 or more.")
     if baseline:
         function_of(baseline)
+    if save_episodes is not None:
+        store.refuse_id(save_episodes)
     player: Any = load(checkpoint) if isinstance(checkpoint, str | Path) else checkpoint
     if player is None:
         player, baseline = baseline, None
@@ -130,12 +137,17 @@ def evaluate(
         contextlib.closing(opener(player, env, env_args, **changes)) as task,
     ):
         task.warn_of_normaliser()
-        alone = settings.one_instance or not task.opens_twice()
-        usual = task.evaluation_copies(settings.n_envs)
-        copies = min(n_envs or usual, episodes) if task.is_batched or not alone else 1
         try:
-            with contextlib.closing(task.open(copies, local=alone)) as group:
-                played = _play(player, task, group, seeds)
+            with contextlib.ExitStack() as stack:
+                if save_episodes:
+                    env = stack.enter_context(closing_env(_single(task)))
+                    with recording(env, task, save_episodes, _name_of(player)) as recorded:
+                        played = _play(player, task, LocalGroup([recorded], task.spaces), seeds)
+                    group: EnvGroup = LocalGroup([env], task.spaces)
+                else:
+                    group = _open(task, settings, n_envs, episodes)
+                    stack.callback(group.close)
+                    played = _play(player, task, group, seeds)
                 by_rule = _play(baseline, task, group, seeds) if baseline else []
         except BadStep as error:
             raise RunError(f"In evaluation, {error}.") from None
@@ -145,6 +157,23 @@ def evaluate(
     returns = [episode.total_reward for episode in by_rule]
     rule = Yardstick.of(returns, result.returns, same=not task.is_batched)
     return dataclasses.replace(result, baseline_return=rule.mean, baseline=rule)
+
+
+def _open(task: Task, settings: Settings, n_envs: int | None, episodes: int) -> EnvGroup:
+    alone = settings.one_instance or not task.opens_twice()
+    usual = task.evaluation_copies(settings.n_envs)
+    copies = min(n_envs or usual, episodes) if task.is_batched or not alone else 1
+    return task.open(copies, local=alone)
+
+
+def _single(task: Task) -> gym.Env:
+    if task.is_batched:
+        raise InputError("A batched environment's episodes cannot be saved. Name a single one.")
+    return task.take_one()
+
+
+def _name_of(player: Policy | RuleLike) -> str:
+    return "dqn" if isinstance(player, Policy) else Name.of(player).label
 
 
 def _open_for_rule(

@@ -19,7 +19,7 @@ from dqn_cli.engines.base import Device, Engine
 from dqn_cli.envs import atari
 from dqn_cli.envs.actions import ActionLayout, Choice
 from dqn_cli.envs.group import Spaces
-from dqn_cli.envs.observations import Observations, row_count, rows_of, with_rows
+from dqn_cli.envs.observations import MASK, Observations, row_count, rows_of, with_rows
 from dqn_cli.envs.source import EnvLike, Source
 from dqn_cli.errors import BadStep, InputError, RunError
 from dqn_cli.settings import loading
@@ -28,8 +28,6 @@ from dqn_cli.storage.checkpoint import Checkpoint
 from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
-
-MASK = "action_mask"
 
 
 def load(
@@ -151,6 +149,10 @@ class Policy:
         """The environment to evaluate on. One that is the user's own code must be named again."""
         s = self.settings
         trained_on = Name.parse(s.env)
+        if env is None and not s.env:
+            raise InputError(
+                "This policy was trained on logged episodes. Name its environment with --env."
+            )
         if env is None:
             trained_on.require_given("--env", self._folder)
             env = s.env

@@ -110,6 +110,25 @@ MEMORY: dict[str, Any] = {
     "average_steps": 400_000,
 }
 HELD_OUT: dict[str, Any] = {"blur_recorded": True, "weight_decay": 0.1, "average_steps": 50_000}
+HEAD_START: dict[str, Any] = {
+    "learning_starts": 0,
+    "exploration_steps": 1,
+    "exploration_waits": False,
+}
+LOGGED_SYNC_UPDATES = 20  # between two syncs of the target, while only a log is learnt from
+# With no environment, a step is an update. A longer window would value the log's own actions.
+OFFLINE: dict[str, Any] = {
+    "n_envs": 1,
+    "batch_size": 128,
+    "train_freq": 1,
+    "learning_starts": 0,
+    "target_update_interval": LOGGED_SYNC_UPDATES,
+    "n_steps": 1,
+    "double": True,
+    "advantage_learning": 0.0,
+    "average_steps": 2000,
+    "patience": None,
+}
 BATCHED = {"n_envs": 64}  # a batch's step costs little more for being larger
 SLOW_STEP, SLOW = 5e-3, {"eval_share": 0.06}  # from so many seconds a step on
 
@@ -130,14 +149,11 @@ BY_KIND: dict[Kind, dict[str, Any]] = {
 
 
 def for_task(
-    kind: Kind, in_parts: bool, held_out: bool, memory: bool, table_rows: int, most_slots: int
+    kind: Kind, in_parts: bool, held_out: bool, memory: bool, table_rows: int
 ) -> dict[str, Any]:
-    """`table_rows` counts the values of discrete observations, and `most_slots` fit the replay."""
+    """`table_rows` counts the values of discrete observations."""
     own = BY_KIND[kind] | (MEMORY if memory and kind == "numbers" else {})
     own |= HELD_OUT if held_out and kind == "numbers" else {}
     own |= PARTS if in_parts else {}
-    usual = Settings(**own)
-    return own | {
-        "average_steps": max(usual.average_steps, table_rows // 4),  # each pass reads every row
-        "buffer_size": min(usual.buffer_size, most_slots),
-    }
+    # Each pass of the average reads every row.
+    return own | {"average_steps": max(Settings(**own).average_steps, table_rows // 4)}

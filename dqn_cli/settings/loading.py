@@ -18,7 +18,7 @@ from dqn_cli.settings.schema import AS_IN_FORMAT_1, Settings
 log = logging.getLogger(__name__)
 
 FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
-VERBATIM = ("env", "network", "init_from", "best_by", "baseline")
+VERBATIM = ("env", "data", "network", "init_from", "best_by", "baseline")
 MAX_FILE_BYTES = 100_000
 DURATION = re.compile(r"(.*\d)\s*(s|m|min|h)")
 SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}

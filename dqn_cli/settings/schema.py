@@ -33,6 +33,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     env: Annotated[str, about(MAIN,
         "A Gymnasium id, module:Id, or file.py:ClassOrFactory.")] = ""
+    data: Annotated[str, about(MAIN,
+        "A Minari data set, by its id or folder. Alone, train on its episodes. With --env, they "
+        "are a head start.")] = ""
     steps: Annotated[Positive | None, about(MAIN,
         "Train for this many steps. Unset: until solved or no longer improving.")] = None
     until_return: Annotated[Real | None, about(MAIN,
@@ -235,6 +238,15 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 # fmt: on
 
 
+NEED_AN_ENVIRONMENT: dict[str, Any] = {
+    "env_args": {},
+    "eval_env_args": {},
+    "until_return": None,
+    "baseline": "",
+    "best_by": "return",
+}
+
+
 def refuse_contradictions(settings: Settings) -> None:
     """Refuse, by name, settings that make no sense together."""
     s = settings
@@ -270,6 +282,11 @@ def refuse_contradictions(settings: Settings) -> None:
         f"buffer_size {s.buffer_size} is too small for n_envs {s.n_envs} and frame_stack "
         f"{s.frame_stack}. Use at least {smallest_buffer}.": s.buffer_size < smallest_buffer,
     }
+    if s.data and not s.env:
+        problems |= {
+            f"{name} needs an environment. Drop it, or add --env.": getattr(s, name) != unset
+            for name, unset in NEED_AN_ENVIRONMENT.items()
+        }
     for message, found in problems.items():
         if found:
             raise InputError(message)
@@ -295,5 +312,6 @@ AS_IN_FORMAT_1 = {
     "gpu_defaults": False,
     "batched": False,
     "baseline": "",
+    "data": "",
     "eval_share": 0.3,
 }

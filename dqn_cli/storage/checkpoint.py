@@ -1,7 +1,7 @@
 """A checkpoint: one policy, with all that it needs to stand alone."""
 
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -11,6 +11,9 @@ from dqn_cli.envs.group import Spaces
 from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
 from dqn_cli.storage import tensor_file
+
+if TYPE_CHECKING:
+    from dqn_cli.agent.agent import Agent
 
 BEST, LAST = "best.safetensors", "last.safetensors"
 
@@ -35,6 +38,12 @@ class Checkpoint(NamedTuple):
 
     def save(self, path: Path) -> None:
         tensor_file.save(path, "checkpoint", self.weights, self.about)
+
+
+def policy_of(agent: "Agent") -> Checkpoint:
+    """As it is now."""
+    about = About(agent.settings, agent.spaces, agent.steps, *agent.q.head.state())
+    return Checkpoint(agent.learner.policy_weights(), about)
 
 
 def find(path: str | Path) -> Path:

@@ -18,7 +18,6 @@ from dqn_cli.errors import InputError, WriteError
 from dqn_cli.files import is_occupied, remove_leftovers, write_atomically
 from dqn_cli.settings import Settings, notation
 from dqn_cli.storage.snapshot import STATE, Snapshots
-from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
 
@@ -96,9 +95,9 @@ class RunFolder:
         return self._given if self._is_at(self._given) else self.path
 
     @classmethod
-    def create(cls, given: Path | None, env: Name, home: Path) -> "RunFolder":
+    def create(cls, given: Path | None, label: str, home: Path) -> "RunFolder":
         with _writing("Choose another --run-dir."):
-            given = given or new_folder(home / "runs", env.label).relative_to(home)
+            given = given or new_folder(home / "runs", label).relative_to(home)
             (home / given).mkdir(parents=True, exist_ok=True)
             folder = cls(given, home)
         refuse_if_taken(folder.name)

@@ -8,9 +8,12 @@ from typing import Any
 from dqn_cli import engines
 from dqn_cli.agent.agent import Agent
 from dqn_cli.agent.replay.buffer import slot_bytes, slots_on_mps
+from dqn_cli.datasets.dataset import DataSet
+from dqn_cli.datasets.store import whole_name
 from dqn_cli.engines.architecture import Architecture, own_network
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.memory import as_seen_by_network
+from dqn_cli.envs.random_play import Play
 from dqn_cli.envs.rules import RuleLike, function_of
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.envs.task import Task
@@ -26,6 +29,7 @@ from dqn_cli.usercode import Name, load, needs_two_arguments
 
 log = logging.getLogger(__name__)
 
+FEWEST_SLOTS = 1000  # which suits any frame stack
 LIMITS = ("steps", "until_return", "time_limit", "patience")
 LIMIT_BY_ENDING = {"steps": "steps", "time": "time_limit", "on_progress": None}
 CHANGEABLE = (
@@ -41,8 +45,10 @@ def new_run(
     chosen = loading.gather(flags, config_file)
     if env is None:
         env = chosen.get("env", "")
-        if not env or Name.parse(env).kind == "object":
+        if not (env or chosen.get("data")) or Name.parse(env).kind == "object":
             raise InputError("Name an environment, as in: dqn train --env CartPole-v1")
+    if chosen.get("data"):
+        chosen["data"] = whole_name(chosen["data"])
     if chosen.get("init_from"):
         chosen = warm_start.with_network_settings(chosen)
     if (factory := own_network(chosen.get("network", "auto"))) and needs_two_arguments(
@@ -62,6 +68,10 @@ def resumed_run(
         raise InputError(
             f"The saved state of {folder} has been removed. Instead, {new_run_instead}"
         )
+    if changes.get("data"):
+        changes["data"] = whole_name(changes["data"])
+    if env is not None and not stored.get("env"):
+        raise InputError(f"{folder} learns from its data alone. To add --env, {new_run_instead}")
     for name, value in changes.items():
         if name not in CHANGEABLE and value != stored.get(name):
             raise InputError(f"A resumed run keeps its {name}. To change it, {new_run_instead}")
@@ -118,10 +128,16 @@ def open_task(env: EnvLike, chosen: dict[str, Any], like: Spaces | None = None) 
     return Task(env, Settings(**chosen), like)
 
 
-def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Settings:
+def resolve(
+    task: Task, chosen: dict[str, Any], resuming: bool = False, data: DataSet | None = None
+) -> Settings:
     """Lay the user's choices over the defaults for this task, and settle what was left to us."""
-    values = _defaults(task, bool(chosen.get("eval_env_args")), chosen.get("memory", False))
-    values |= _picture_defaults(task, chosen) | chosen
+    values = _defaults(task.spaces, task.play, chosen, task.fixed_copies, bool(task.atari))
+    if data:
+        data.refuse_misfit(task.spaces, Settings(**chosen))
+        values |= defaults.HEAD_START
+    slots = values.get("buffer_size", Settings().buffer_size) + (data.slots if data else 0)
+    values |= {"buffer_size": min(slots, _most_slots(task.spaces, chosen))} | chosen
     if task.step_seconds >= defaults.SLOW_STEP:
         values = defaults.SLOW | values
     if (copies := task.fixed_copies) and values.setdefault("n_envs", copies) != copies:
@@ -134,47 +150,72 @@ def resolve(task: Task, chosen: dict[str, Any], resuming: bool = False) -> Setti
     needs_copies = values.get("n_envs") != 1 or values.get("eval_every") != 0
     if values.get("one_instance") or (needs_copies and not task.opens_twice()):
         values |= {"one_instance": True, "workers": 0} | ({} if task.is_batched else {"n_envs": 1})
-    settings = Settings(**values)
-    refuse_contradictions(settings)
-    settings = engines.choose(Architecture.of(task.spaces, settings), settings)
+    settings = _settled(task.spaces, values)
     if not resuming:
         warn_if_too_short(settings, 0)
     return settings
 
 
-def _defaults(task: Task, held_out: bool, memory: bool) -> dict[str, Any]:
-    layout, fields = task.spaces.observations, as_seen_by_network(task.spaces, memory).fields
+def without_environment(
+    data: DataSet | None, chosen: dict[str, Any], like: Spaces | None
+) -> tuple[Spaces, Settings]:
+    """With no `data`, it is a resumed run, whose spaces and settings are all stored."""
+    if not data:
+        if not like:
+            raise InputError("This run's saved state is damaged. Start a new one with --init-from.")
+        return like, _settled(like, chosen)
+    spaces = data.spaces(Settings(**chosen), like)
+    slots = min(max(data.slots, FEWEST_SLOTS), _most_slots(spaces, chosen))
+    values = _defaults(spaces, data.play, chosen) | defaults.OFFLINE | {"buffer_size": slots}
+    return spaces, _settled(spaces, values | chosen | {"search": False})
+
+
+def _settled(spaces: Spaces, values: dict[str, Any]) -> Settings:
+    refuse_contradictions(settings := Settings(**values))
+    return engines.choose(Architecture.of(spaces, settings), settings)
+
+
+def _most_slots(spaces: Spaces, chosen: dict[str, Any]) -> int:
+    fields = as_seen_by_network(spaces, chosen.get("memory", False)).fields
+    slots = defaults.REPLAY_BYTES // slot_bytes(fields, len(spaces.actions.spans))
+    # On any device of a Mac, since a resumed run may move to MPS.
+    return min(slots, slots_on_mps(fields)) if sys.platform == "darwin" else slots
+
+
+def _defaults(
+    spaces: Spaces,
+    play: Play,
+    chosen: dict[str, Any],
+    fixed_copies: int | None = None,
+    is_atari: bool = False,
+) -> dict[str, Any]:
+    layout, memory = spaces.observations, chosen.get("memory", False)
+    fields = as_seen_by_network(spaces, memory).fields
     kind: defaults.Kind = "numbers" if "numbers" in fields else "table"
     if layout.of_kind("image"):
-        kind = "atari" if task.atari else "image"
+        kind = "atari" if is_atari else "image"
     elif layout.boards:
         kind = "player" if any(leaf.has_player for leaf in layout.leaves) else "board"
-    elif task.spaces.items and task.spaces.items.are_actions:
-        kind = "list" if task.soon_terminates() else "endless list"
+    elif spaces.items and spaces.items.are_actions:
+        kind = "list" if any(step.terminated for step in play(spaces)) else "endless list"
     elif any(leaf.height_axis is not None for leaf in layout.leaves):
         kind = "grid"
-    slots = defaults.REPLAY_BYTES // slot_bytes(fields, len(task.spaces.actions.spans))
-    if sys.platform == "darwin":  # on any device, since a resumed run may move to MPS
-        slots = min(slots, slots_on_mps(fields))
-    return defaults.for_task(
-        kind,
-        task.spaces.actions.in_parts,
-        held_out,
-        memory,
-        int(layout.categories.sizes.sum()),
-        slots,
-    )
+    held_out, table_rows = bool(chosen.get("eval_env_args")), int(layout.categories.sizes.sum())
+    values = defaults.for_task(kind, spaces.actions.in_parts, held_out, memory, table_rows)
+    return values | _picture_defaults(spaces, chosen, fixed_copies)
 
 
-def _picture_defaults(task: Task, chosen: dict[str, Any]) -> dict[str, Any]:
+def _picture_defaults(
+    spaces: Spaces, chosen: dict[str, Any], fixed_copies: int | None
+) -> dict[str, Any]:
     """Those that follow from the user's other choices."""
-    has_pictures = task.spaces.observations.of_kind("image")
+    has_pictures = spaces.observations.of_kind("image")
     if not chosen.get("gpu_defaults"):
         is_large = has_pictures and chosen.get("convolutions", "light") != "light"
         return defaults.LARGE_CONVOLUTIONS if is_large else {}
     if not has_pictures:
         raise InputError("gpu_defaults are for pictures, and this task shows none. Drop it.")
-    return defaults.GPU_IMAGE | ({"n_envs": task.fixed_copies} if task.fixed_copies else {})
+    return defaults.GPU_IMAGE | ({"n_envs": fixed_copies} if fixed_copies else {})
 
 
 def warn_if_too_short(settings: Settings, steps_done: int) -> None:
@@ -190,7 +231,5 @@ def first_update(settings: Settings) -> int:
     return (settings.learning_starts // settings.train_freq + 1) * settings.train_freq
 
 
-def build_agent(task: Task, settings: Settings) -> Agent:
-    return Agent(
-        engines.build(Architecture.of(task.spaces, settings), settings), task.spaces, settings
-    )
+def build_agent(spaces: Spaces, settings: Settings) -> Agent:
+    return Agent(engines.build(Architecture.of(spaces, settings), settings), spaces, settings)

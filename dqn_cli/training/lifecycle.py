@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from dqn_cli.datasets.dataset import DataSet
 from dqn_cli.display import notebook
-from dqn_cli.envs.episodes import Episodes
 from dqn_cli.envs.fingerprint import fingerprint
 from dqn_cli.envs.rules import RuleLike
-from dqn_cli.envs.seeds import Purpose, episode_seed, seed_globals, seeded_globals
+from dqn_cli.envs.seeds import seeded_globals
 from dqn_cli.envs.source import EnvLike
-from dqn_cli.envs.task import Task
 from dqn_cli.errors import (
     USER_FAULTS,
     BadStep,
@@ -25,16 +24,15 @@ from dqn_cli.errors import (
     RunError,
     WriteError,
 )
-from dqn_cli.settings import Settings
 from dqn_cli.storage.run_folder import RunFolder, is_run, refuse_if_taken, set_aside
 from dqn_cli.training import choices, signals, warm_start
-from dqn_cli.training.metrics import Metrics
+from dqn_cli.training.offline.parts import OfflineParts
+from dqn_cli.training.offline.run import OfflineRun
+from dqn_cli.training.online.parts import OnlineParts
+from dqn_cli.training.online.run import OnlineRun
 from dqn_cli.training.parts import Parts, saved_spaces
 from dqn_cli.training.reports import Progress, Result, command, stored_result, summary
-from dqn_cli.training.run import Run, limit_reached
-from dqn_cli.training.validation.player import Player
-from dqn_cli.training.validation.validator import Validator
-from dqn_cli.training.yardsticks import Yardsticks
+from dqn_cli.training.run import Run
 from dqn_cli.usercode import Name
 
 log = logging.getLogger(__name__)
@@ -79,59 +77,49 @@ def open_run(
         baseline = choices.baseline_of(baseline, chosen)
         identity = fingerprint(env)
         stack.enter_context(seeded_globals(chosen.get("seed", 0)))
+        is_saved = bool(folder and folder.snapshots.exists())
+        data = DataSet(chosen["data"]) if chosen.get("data") and not is_saved else None
         like = (folder and saved_spaces(folder)) or warm_start.trained_spaces(chosen)
-        task = stack.enter_context(closing(choices.open_task(env, chosen, like)))
-        settings = choices.resolve(task, chosen, resuming=bool(resume))
-        parts = _assemble(task, settings, baseline, stack)
+        if chosen["env"]:
+            task = stack.enter_context(closing(choices.open_task(env, chosen, like)))
+            settings = choices.resolve(task, chosen, bool(resume), data)
+            parts: Any = OnlineParts.of(task, settings, baseline, stack)
+        else:
+            parts = OfflineParts.of(*choices.without_environment(data, chosen, like), stack)
         try:
-            _go_on(parts, folder) if folder else _begin(parts)
+            _go_on(parts, folder) if folder and is_saved else _begin(parts, folder, data)
         except BadStep as error:
             raise _at_step(error, parts.agent.steps) from None
 
-        check_signals = stack.enter_context(signals.deferred())
-        names = [*map(Name.parse, (settings.env, settings.network, settings.baseline))]
+        check_signals, s = stack.enter_context(signals.deferred()), parts.settings
+        names = [*map(Name.parse, (s.env, s.network, s.baseline))]
         if path and is_rerun:
             log.warning(f"The run that was in {path} is now named {set_aside(home / path).name}.")
-        folder = folder or stack.enter_context(closing(RunFolder.create(path, names[0], home)))
+        label = names[0].label or Path(s.data).name
+        folder = folder or stack.enter_context(closing(RunFolder.create(path, label, home)))
         for name in names:
             name.remember()
-        workers = 0 if settings.one_instance else task.workers(settings.n_envs)
-        description = summary(settings, parts.validator.goal, identity)
-        run = Run(folder, parts, description, workers, check_signals, listeners)
+        kind = OnlineRun if s.env else OfflineRun
+        run = kind(folder, parts, summary(s, parts.goal, identity), check_signals, listeners)
         # Overflow shows as a loss that is not finite, which is reported with its step.
         with closing(run), _one_way_out(run), np.errstate(over="ignore", invalid="ignore"):
             yield run
 
 
-def _assemble(task: Task, s: Settings, baseline: RuleLike | None, stack: ExitStack) -> Parts:
-    agent = choices.build_agent(task, s)
-    stack.enter_context(agent.q.engine.training())
-    group = stack.enter_context(closing(task.open(s.n_envs, local=s.one_instance)))
-    episodes = Episodes(group, s, len(task.spaces.actions.spans))
-    player = stack.enter_context(closing(Player(task, agent, episodes, s, baseline)))
-    player.check_rule()
-    validator = Validator(s, player.goal.value, player.play)
-    yardsticks = Yardsticks(player.play_yardstick, s)
-    return Parts(s, task.spaces, agent, episodes, player, validator, Metrics(agent), yardsticks)
-
-
-def _begin(parts: Parts) -> None:
+def _begin(parts: Parts, folder: RunFolder | None, data: DataSet | None) -> None:
+    if folder:
+        log.warning(f"{folder.name} was stopped before its first save, so it starts from step 0.")
     if parts.settings.init_from:
         warm_start.load(parts.agent, parts.settings)
-    _seed_globals(parts)
-    parts.episodes.start()
-    parts.agent.begin(parts.episodes.observations)
+    parts.begin(data)
 
 
 def _go_on(parts: Parts, folder: RunFolder) -> None:
-    if not folder.snapshots.exists():
-        log.warning(f"{folder.name} was stopped before its first save, so it starts from step 0.")
-        return _begin(parts)
     before, now = parts.load(folder), parts.settings
     if result := stored_result(folder.name):
         same_limits = all(getattr(before, n) == getattr(now, n) for n in choices.LIMITS)
-        ends_alike = same_limits and result.goal == parts.validator.goal
-        if limit_reached(parts) or (
+        ends_alike = same_limits and result.goal == parts.goal
+        if parts.limit_reached() or (
             ends_alike and result.stopped_by not in ("time", "on_progress")
         ):
             log.warning(
@@ -142,13 +130,7 @@ def _go_on(parts: Parts, folder: RunFolder) -> None:
             )
             raise NothingLeft(result)
     choices.warn_if_too_short(parts.settings, parts.agent.steps)
-    _seed_globals(parts)
-    parts.bring_back_episodes()
-
-
-def _seed_globals(parts: Parts) -> None:
-    """Afresh, so that it does not matter how many copies have drawn from them while opening."""
-    seed_globals(episode_seed(parts.settings.seed, Purpose.TRAINING, -1 - parts.agent.steps))
+    parts.go_on()
 
 
 @contextmanager

@@ -71,10 +71,11 @@ class Metrics:
         if steps == last["step"]:
             return None
         self.due = _row_after(steps)
+        explores = bool(self._agent.settings.env)
         return {
             "step": steps,
             "seconds": seconds,
-            "train/epsilon": self._agent.explorer.epsilon(steps),
+            **({"train/epsilon": self._agent.explorer.epsilon(steps)} if explores else {}),
             "time/steps_per_second": (steps - last["step"]) / max(seconds - last["seconds"], 1e-6),
             **(self._agent.search.metrics() if self._agent.search else {}),
             **pending,

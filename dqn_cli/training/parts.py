@@ -1,14 +1,16 @@
 """The parts of a run that hold state: save them all, and put them back exactly."""
 
+import abc
 import contextlib
 import dataclasses
-import logging
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from dqn_cli.agent.agent import Agent, AgentState
-from dqn_cli.envs.episodes import Episodes, EpisodesState
+from dqn_cli.datasets.dataset import DataSet
+from dqn_cli.envs.episodes import EpisodesState
 from dqn_cli.envs.group import Spaces
 from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
@@ -18,23 +20,24 @@ from dqn_cli.storage.run_folder import CONFIG, RunFolder
 from dqn_cli.storage.tensor_file import DAMAGE
 from dqn_cli.training.choices import CHANGEABLE
 from dqn_cli.training.metrics import Metrics, MetricsState
+from dqn_cli.training.offline.held_out import HeldOutState
 from dqn_cli.training.validation import stored
-from dqn_cli.training.validation.player import Player
-from dqn_cli.training.validation.validator import Validator
-from dqn_cli.training.yardsticks import Yardsticks
 from dqn_cli.usercode import Name
 
-log = logging.getLogger(__name__)
+MOST_STEPS = 10_000_000
 
 
 class RunState(msgspec.Struct):
     settings: Settings
     spaces: Spaces
     agent: AgentState
-    episodes: EpisodesState
-    validation: stored.ValidatorState
     metrics: MetricsState
     seconds: float
+    # With an environment:
+    episodes: EpisodesState | None = None
+    validation: stored.ValidatorState | None = None
+    # And with none:
+    held_out: HeldOutState | None = None
 
 
 class _Reading(msgspec.Struct):
@@ -49,28 +52,47 @@ def saved_spaces(folder: RunFolder) -> Spaces | None:
 
 
 @dataclasses.dataclass
-class Parts:
+class Parts(abc.ABC):
     settings: Settings
     spaces: Spaces
     agent: Agent
-    episodes: Episodes
-    player: Player
-    validator: Validator
     metrics: Metrics
-    yardsticks: Yardsticks
-    seconds: float = 0  # of training, up to the latest save
+    seconds: float = dataclasses.field(default=0, kw_only=True)  # of training, up to the last save
+
+    @property
+    def goal(self) -> float | None:
+        return None
+
+    @abc.abstractmethod
+    def begin(self, data: DataSet | None) -> None:
+        """Get ready for the first step of a new run."""
+
+    @abc.abstractmethod
+    def go_on(self) -> None:
+        """Get ready for the next step, after `load`."""
+
+    @abc.abstractmethod
+    def has_stalled(self) -> bool: ...
+
+    @abc.abstractmethod
+    def _own_state(self) -> dict[str, Any]:
+        """The fields of a `RunState` that only this kind of run has."""
+
+    @abc.abstractmethod
+    def _restore_own(self, saved: RunState) -> None: ...
+
+    def limit_reached(self) -> str:
+        """Why the run ends at this step whatever the time, or nothing if it goes on."""
+        s, steps = self.settings, self.agent.steps
+        if s.steps is not None:
+            return "steps" if steps >= s.steps else ""
+        if s.time_limit is not None:
+            return ""
+        return "plateau" if self.has_stalled() else "cap" if steps >= MOST_STEPS else ""
 
     def save(self, folder: RunFolder) -> None:
-        saved = RunState(
-            self.settings,
-            self.spaces,
-            self.agent.state(),
-            self.episodes.state(),
-            stored.state_of(self.validator),
-            self.metrics.state(),
-            self.seconds,
-        )
-        folder.snapshots.save(saved, self.agent.replay)
+        shared = self.settings, self.spaces, self.agent.state(), self.metrics.state(), self.seconds
+        folder.snapshots.save(RunState(*shared, **self._own_state()), self.agent.replay)
 
     def load(self, folder: RunFolder) -> Settings:
         """Returns the settings with which the run was saved."""
@@ -80,8 +102,7 @@ class Parts:
             self._refuse_changes(saved, folder)
             self._load_replay(saved, folder)
             self.agent.restore(saved.agent)
-            self.episodes.restore(saved.episodes)
-            stored.restore(self.validator, saved.validation, self.settings)
+            self._restore_own(saved)
             self.metrics.restore(saved.metrics, lambda: recover_rows(folder.path))
             logged = [row["seconds"] for row in self.metrics.rows[-1:]]
             self.seconds = max([saved.seconds, *logged])
@@ -99,14 +120,6 @@ class Parts:
             raise InputError(
                 f"The saved state of {folder.name} is damaged ({error!r}). {way_out}"
             ) from error
-
-    def bring_back_episodes(self) -> None:
-        if lost := self.agent.rejoin(self.episodes):
-            log.warning(
-                f"{len(lost)} of {self.settings.n_envs} episodes could not be brought back, and "
-                "restart: the environment does not repeat itself for a seed, or its seed was very "
-                "long ago. The run goes on, but not exactly as an unbroken one."
-            )
 
     def _refuse_changes(self, saved: RunState, folder: RunFolder) -> None:
         for name, then in msgspec.structs.asdict(saved.settings).items():
@@ -127,17 +140,19 @@ class Parts:
                 f"{folder.name} was trained on {trained_on}, and a resumed run keeps that."
             )
 
-    def _load_replay(self, saved: RunState, folder: RunFolder) -> None:
-        replay, counters = self.agent.replay, saved.agent.replay
-        limits = {
-            "back": replay.capacity,
+    def _index_limits(self) -> dict[str, int]:
+        return {
+            "back": self.agent.replay.capacity,
             "action": self.spaces.actions.outputs,
             "observation.indices": int(self.spaces.observations.categories.sizes.sum()),
         }
+
+    def _load_replay(self, saved: RunState, folder: RunFolder) -> None:
+        replay, counters, limits = self.agent.replay, saved.agent.replay, self._index_limits()
         folder.snapshots.segments.load(replay, limits)
         # The kernels follow these numbers too without checking them.
         links = replay.written - counters.latest
-        seen = saved.episodes.observations, saved.agent.actor.inputs
+        seen = saved.episodes.observations if saved.episodes else {}, saved.agent.actor.inputs
         indices = np.append(seen[0].get("indices", 0), seen[1].get("indices", 0))
         if not (
             counters.written == replay.written

@@ -28,15 +28,15 @@ class Progress:
     run_dir: Path
     settings: Settings
     spaces: Spaces
-    workers: int
     steps: int
     seconds: float
-    goal: float | None
-    goal_origin: str  # where the goal comes from, or why there is none
     rows: list[Row]  # the metrics so far
     new_rows: list[Row]  # those since the last report
-    yardsticks: dict[str, float]  # their returns, as far as they are known
-    is_batched: bool
+    goal_origin: str  # where the goal comes from, or why there is none
+    goal: float | None = None
+    yardsticks: dict[str, float] = dataclasses.field(default_factory=dict)  # their returns so far
+    workers: int = 0
+    is_batched: bool = False
 
 
 OnProgress = Callable[[Progress], Any] | Callable[[Progress, list[Row]], Any]
@@ -77,6 +77,9 @@ class Result:
     baseline_return: float | None = None
     yardsticks: dict[str, Yardstick] = dataclasses.field(default_factory=dict)  # more of those two
     advice: list[str] = dataclasses.field(default_factory=list)
+    # With no environment, nothing is measured:
+    estimated_return: float | None = None
+    logged_return: float | None = None  # the mean of the data set's episodes
 
 
 def summary(settings: Settings, goal: float | None, fingerprint: str | None) -> dict[str, Any]:

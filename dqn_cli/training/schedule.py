@@ -11,6 +11,11 @@ CLOSING_SHARE, MOST_CLOSING_SHARE = 0.06, 0.5  # of a time limit, for the last e
 ROUNDS = 5  # of episodes, that must fit in then
 ADVICE_SHARE, ADVICE_SECONDS = 0.05, 0.15
 LAST_WRITES_SHARE, LAST_WRITES_SECONDS = 0.03, 0.2
+NEVER = 1e18  # a step; JSON has no infinity
+
+
+def next_multiple(steps: int, every: int | None) -> float:
+    return (steps // every + 1) * every if every else NEVER
 
 
 class Schedule:
@@ -38,7 +43,7 @@ class Schedule:
         """Plan the next by steps if the user said so, or else by time: the slower, the rarer."""
         wait = min(max(SAVE_SECONDS, took / SAVE_SHARE), LONGEST_UNSAVED_SECONDS)
         self.save_time = time.monotonic() + wait if self._every is None else math.inf
-        self.save_steps = (steps // self._every + 1) * self._every if self._every else math.inf
+        self.save_steps = next_multiple(steps, self._every)
         self._save_seconds = took
         self.leave_time_for(self._round_seconds)
 

@@ -37,6 +37,11 @@ class Categorical(Head):
     def values(self, beliefs: Array) -> Array:
         return (beliefs * self.support).sum(axis=-1)
 
+    def logits(self, outputs: Array) -> tuple[Array, Array]:
+        beliefs, spacing = self.beliefs(outputs), self.support[1] - self.support[0]
+        values = self.values(beliefs)
+        return values / spacing, beliefs * (self.support - values[..., None]) / spacing
+
     def target(self, returns: Array, discounts: Array, next_beliefs: Array) -> Array:
         """Back up each atom, then share its mass between the two nearest atoms (their eq. 7)."""
         support = self.support

@@ -75,6 +75,10 @@ class Head:
         """The Q-values that a network's outputs stand for, in units."""
         return self.values(self.beliefs(outputs))
 
+    def logits(self, outputs: Array) -> tuple[Array, Array]:
+        """The values on a scale on which 1 is a small gap, and their slope in the outputs."""
+        return self.values_of(outputs), self.xp.ones_like(outputs)
+
     def in_rewards(self, values: Array) -> Array:
         return values * self.unit + self.offset
 

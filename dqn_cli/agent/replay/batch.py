@@ -15,6 +15,7 @@ class Draw(NamedTuple):
     returns: Array
     discounts: Array
     importance: Array = None  # how much each one counts, if not all alike
+    logged: Array = None  # 1 for those that came from a data set, and 0 for the others
 
 
 class Batch(NamedTuple):

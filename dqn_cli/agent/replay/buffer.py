@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from dqn_cli.agent.replay.batch import Batch, Draw
+from dqn_cli.datasets.steps import Steps
 from dqn_cli.engines import kernels
 from dqn_cli.engines.base import Device
 from dqn_cli.envs.observations import Observations
@@ -39,6 +40,7 @@ class ReplayState(msgspec.Struct):
     draws: int
     latest: np.ndarray
     starting: list[int]
+    logged: int = 0
 
 
 def slot_bytes(fields: Mapping[str, Any], action_parts: int = 1) -> int:
@@ -104,6 +106,7 @@ class ReplayBuffer:
         self.rewards_to_learn = self.columns["reward"]  # what draws add up
         self._ahead = np.zeros(capacity, np.int16)
         self.written = 0  # slots ever written; the next one is written % capacity
+        self.logged = 0  # so many of those, the first, came from a data set
         self._linked = self._draws = 0
         self._copies = np.arange(n_envs)
         self._latest = np.zeros(n_envs, np.int64)  # each copy's latest slot, counted like `written`
@@ -179,6 +182,15 @@ class ReplayBuffer:
         self._append(self.n_envs, next_observations, step)
         self._latest = slots
         self._starting = ended
+
+    def add_logged(self, steps: Steps) -> None:
+        """Store whole episodes, before any other step. They must fit."""
+        columns = steps.is_step, steps.actions, steps.rewards, steps.terminated, True
+        self._append(len(steps), steps.observations, dict(zip(STEP_COLUMNS, columns, strict=True)))
+        self.logged = self._latest[:] = self.written
+
+    def is_logged(self, slots: np.ndarray) -> np.ndarray:
+        return (self.written - self.capacity <= slots) & (slots < self.logged)
 
     def end_episodes(self, copies: Iterable[int]) -> None:
         """Treat these environments' episodes as truncated at their latest step."""
@@ -265,11 +277,13 @@ class ReplayBuffer:
         self._append(len(saved["back"]), observations, {name: saved[name] for name in self.columns})
 
     def state(self) -> ReplayState:
-        return ReplayState(self.written, self._draws, self._latest.copy(), self._starting)
+        return ReplayState(
+            self.written, self._draws, self._latest.copy(), self._starting, self.logged
+        )
 
     def restore(self, state: ReplayState) -> None:
         self.written, self._draws, self._linked = state.written, state.draws, 0
-        self._latest, self._starting = state.latest, state.starting
+        self._latest, self._starting, self.logged = state.latest, state.starting, state.logged
 
     def _rows(self, observation: Any) -> Observations:
         given = observation if self._named else {"": observation}

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from dqn_cli import keyed_json
+from dqn_cli.datasets.store import whole_name
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.errors import InputError
 from dqn_cli.settings import loading
@@ -126,4 +127,6 @@ def _slug(text: str) -> str:
 def _anchored(name: str, value: Any) -> Any:
     if name == "init_from" and value:
         return str(Path(value).expanduser().resolve())
+    if name == "data":
+        return whole_name(value)
     return str(Name.of(value)) if name in CODE_SETTINGS else value

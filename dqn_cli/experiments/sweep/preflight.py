@@ -6,6 +6,7 @@ from typing import Any
 
 from dqn_cli import usercode
 from dqn_cli.agent.replay.buffer import slot_bytes
+from dqn_cli.datasets.dataset import DataSet
 from dqn_cli.envs.source import EnvLike
 from dqn_cli.errors import InputError, RunError
 from dqn_cli.experiments.sweep.plan import Plan
@@ -49,18 +50,19 @@ def _check_run(env: EnvLike, flags: dict[str, Any], remote: bool, scored: bool) 
             raise InputError(str(error)) from None
     choices.baseline_of(None, chosen)
     with closing(choices.open_task(env, chosen)) as task:
-        s = choices.resolve(task, chosen)
+        data = DataSet(chosen["data"]) if chosen.get("data") else None
+        s = choices.resolve(task, chosen, data=data)
         if scored and s.eval_every == 0:
             raise InputError(
                 "A search scores runs by their evaluations, so eval_every cannot be 0."
             )
         if s.device == "cpu" and not remote:  # a GPU's memory is left to the runs
-            agent = choices.build_agent(task, s)
+            agent = choices.build_agent(task.spaces, s)
             if s.init_from:
                 warm_start.load(agent, s)
     if s.eval_env_args:
         choices.open_task(env, chosen | {"env_args": s.env_args | s.eval_env_args}).close()
-    slots = min(s.buffer_size, s.steps or s.buffer_size)
+    slots = min(s.buffer_size, (s.steps or s.buffer_size) + (data.slots if data else 0))
     memory = PROCESS_BYTES + slots * slot_bytes(task.spaces.fields)
     by_cores = cores() // max(s.threads or 1, s.workers or 1)
     return Forecast(task.threshold.value, max(1, min(by_cores, free_bytes() // memory)))

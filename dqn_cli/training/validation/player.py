@@ -18,7 +18,7 @@ from dqn_cli.errors import InputError
 from dqn_cli.inference.rollout import play
 from dqn_cli.inference.yardsticks import play_yardstick
 from dqn_cli.settings import Settings
-from dqn_cli.storage.checkpoint import About, Checkpoint
+from dqn_cli.storage.checkpoint import Checkpoint, policy_of
 from dqn_cli.training.validation.statistics import FIRST_ROUND
 from dqn_cli.training.yardsticks import BASELINE
 
@@ -35,7 +35,6 @@ class Player:
         baseline: RuleLike | None,
     ) -> None:
         self._agent, self._episodes, self._settings = agent, episodes, settings
-        self._spaces = task.spaces
         self._rule = Rule(baseline, task.source) if baseline else None
         self.check_signals: Callable[[], None] = lambda: None
         self._current: Checkpoint | None = None
@@ -56,10 +55,7 @@ class Player:
             self._group.follow(None)
 
     def current_policy(self) -> Checkpoint:
-        agent = self._agent
-        about = About(self._settings, self._spaces, agent.steps, *agent.q.head.state())
-        self._ahead = {}
-        self._current = Checkpoint(agent.learner.policy_weights(), about)
+        self._ahead, self._current = {}, policy_of(self._agent)
         return self._current
 
     def play(

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from dqn_cli.envs.episodes import Episode
 from dqn_cli.inference.intervals import ci95
 from dqn_cli.settings import Settings
+from dqn_cli.training.schedule import next_multiple
 from dqn_cli.training.validation import statistics as stats
 from dqn_cli.training.validation.rounds import Candidate, Play, Rounds
 from dqn_cli.training.validation.statistics import FIRST_ROUND, Disasters, Scorecard
@@ -25,7 +26,6 @@ TEST_SHARE = 1 / 3  # of all the steps so far, unless the verdict needs more
 LAST_TEST_TIME = 0.5  # of the time that is left, so that the yardsticks can play too
 SHORT_PATIENCE, LONG_PATIENCE = 50_000, 150_000
 TREND_EVALUATIONS, TREND_EPISODES = 24, 512  # the most that are kept to find the trend
-NEVER = 1e18
 
 
 class Verdict(NamedTuple):
@@ -233,6 +233,8 @@ def next_validation(steps: int, settings: Settings, cost: int = 0, idle: int = 0
     After `idle` steps with no leap, fewer and longer evaluations tell near equals apart.
     """
     if (every := settings.eval_every) is not None:
-        return (steps // every + 1) * every if every else NEVER
+        return next_multiple(steps, every)
+    if settings.data and not steps:  # a head start may be the best that there is for a while
+        return 1
     earned = min(cost / settings.eval_share, max(steps, 5000))
     return max(steps, settings.learning_starts) + max(1000, steps / 20, earned, idle / 10)

@@ -1,0 +1,1 @@
+"""Logged episodes, which Minari reads and writes."""

@@ -1,0 +1,1 @@
+"""A run that steps an environment, and picks its best policy by playing."""
