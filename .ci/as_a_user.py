@@ -60,6 +60,11 @@ def train_briefly() -> None:
     assert result("exact --checkpoint lake")
 
 
+def learn_from_a_log() -> None:
+    dqn("eval --checkpoint pole --episodes 2 --save-episodes pole-v0")
+    assert result("train --data pole-v0 --steps 200")["estimated_return"]
+
+
 def sweep_and_compare() -> None:
     sweep = f"sweep --env CartPole-v1 --seeds 2 {BRIEF}"
     assert result(f"{sweep} --grid n_steps=1,5 --run-dir grid")["failed"] == 0
@@ -91,9 +96,11 @@ def open_tensorboard() -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["DQN_CACHE_DIR"] = str(Path(folder, "cache"))
+        os.environ["MINARI_DATASETS_PATH"] = str(Path(folder, "data-sets"))
         os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
         ask_for_help()
         train_and_use_a_policy()
         train_briefly()
+        learn_from_a_log()
         sweep_and_compare()
         open_tensorboard()

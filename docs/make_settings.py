@@ -89,6 +89,8 @@ def kinds() -> list[str]:
         "memory": defaults.MEMORY,
         "held out": defaults.HELD_OUT,
         "GPU": defaults.GPU_IMAGE,
+        "head start": defaults.HEAD_START,
+        "no environment": defaults.OFFLINE,
     }
     rows = [
         [f"`{name}`", *(shown(own[name]) if name in own else "" for own in columns.values())]

@@ -15,8 +15,9 @@ os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "fal
 
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
-    """Every test runs in an empty folder, so that runs/ lands there."""
+    """Every test runs in an empty folder, so that runs/ and data sets land there."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data-sets"))
 
 
 @pytest.fixture

@@ -38,11 +38,13 @@ MIXED = gym.spaces.Dict(
 )
 
 
+@pytest.mark.parametrize("data", ["", "log-v0"])
 @pytest.mark.parametrize("preset", ["default", "dqn", "qr", "munchausen", "rainbow"])
-def test_an_update_stays_on_its_device_and_never_waits_for_the_host(preset, monkeypatch):
+def test_an_update_stays_on_its_device_and_never_waits_for_the_host(preset, data, monkeypatch):
     """A fake tensor raises if it meets one from another device, or if its value is read."""
     chosen = loading.gather({"preset": preset, "n_envs": 1, "frame_stack": 2, "buffer_size": 64})
-    settings = Settings(**chosen, engine="torch", device="meta", hidden=(8,), batch_size=4)
+    chosen |= {"data": data, "engine": "torch", "device": "meta", "hidden": (8,), "batch_size": 4}
+    settings = Settings(**chosen)
     spaces = Spaces(ObservationLayout.of(MIXED), ActionLayout.of(gym.spaces.Discrete(3)), "info")
     agent = Agent(engines.build(Architecture.of(spaces, settings), settings), spaces, settings)
     observation = spaces.observations.encode([MIXED.sample()]) | {"mask": np.ones((1, 3), bool)}
@@ -66,6 +68,7 @@ def test_so_does_one_that_mirrors_blurs_and_widens_gaps(in_parts, monkeypatch):
 def assert_stays_on_its_device(agent, observation, action, monkeypatch):
     for _ in range(5):
         agent.replay.add(observation, action, 1.0, observation, False, False)
+    agent.replay.logged = 3
     # There is no fused Adam for this device, so its call is only checked for where its tensors lie.
     calls = []
     monkeypatch.setattr(torch_engine, "adam", lambda *lists, **_: calls.append(lists))

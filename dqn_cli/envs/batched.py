@@ -21,7 +21,7 @@ from dqn_cli.envs.group import (
     numbers_in,
     require_dict,
 )
-from dqn_cli.envs.observations import Observations, row_count, rows_of, with_rows
+from dqn_cli.envs.observations import MASK, Observations, row_count, rows_of, with_rows
 from dqn_cli.envs.rules import Rule
 from dqn_cli.envs.source import AnyEnv, attribute
 from dqn_cli.errors import USER_FAULTS, BadStep, InputError, interruptible
@@ -167,7 +167,7 @@ class VectorGroup:
             given = _blamed(self._mask_method)
         else:
             require_dict(info)
-            given = (raw if place == "observation" else info).get("action_mask", [None] * self.size)
+            given = (raw if place == "observation" else info).get(MASK, [None] * self.size)
         if len(rows := self._spaces.actions.masks_of_batch(given)) != self.size:
             raise BadStep(f"there were {len(rows)} action masks for {self.size} copies")
         if place == "info" and "_action_mask" in info:
@@ -188,7 +188,7 @@ class VectorGroup:
         final = self._spaces.observations.encode(raws)
         if place := self._spaces.mask_from:  # a method can only tell of the new episode by now
             holders = zip(ended, raws if place == "observation" else infos, strict=True)
-            given = [None if terminated[i] else x.get("action_mask") for i, x in holders]
+            given = [None if terminated[i] else x.get(MASK) for i, x in holders]
             final["mask"] = checked_masks(self._spaces.actions, given, range(len(ended)))
         return with_rows(self._seen, ended, final), infos
 

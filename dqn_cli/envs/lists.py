@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from dqn_cli.envs.actions import ActionLayout
-from dqn_cli.envs.observations import Leaf, ObservationLayout
+from dqn_cli.envs.observations import MASK, Leaf, ObservationLayout
 from dqn_cli.errors import InputError
 
 FEWEST_ITEMS = 5
@@ -58,7 +58,7 @@ def find_list(layout: ObservationLayout, actions: ActionLayout, reading: str) ->
     else:
         lengths = [length for leaf in matrices if (length := _items_in(leaf, count))]
         # One vector may be as long as anything by chance, and a mask always is.
-        vectors = [x for x in leaves if x.shape == (count,) and x.path[-1:] != ("action_mask",)]
+        vectors = [x for x in leaves if x.shape == (count,) and x.path[-1:] != (MASK,)]
         if count and len(vectors) > (reading != "list"):
             lengths.append(count)
         lengths = [length for length in lengths if length >= FEWEST_ITEMS or reading == "list"]

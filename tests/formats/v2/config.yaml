@@ -1,4 +1,5 @@
 env: "CartPole-v1"
+data: ""
 steps: 3000
 until_return: null
 time_limit: null
