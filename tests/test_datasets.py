@@ -206,3 +206,34 @@ def test_an_environment_that_a_set_names_is_never_made():
     file.write_text(json.dumps(about))
     with pytest.raises(dqn_cli.InputError, match="does not state its spaces"):
         train()
+
+
+@pytest.mark.parametrize(("rows", "words"), [((31, 30), "as many masks"), ((0, 31), "all or none")])
+def test_masks_must_be_whole(rows, words):
+    write([episode(infos={"action_mask": np.ones((n, 2), bool)} if n else {}) for n in rows])
+    with pytest.raises(dqn_cli.InputError, match=f"episode 1 .*{words}"):
+        train()
+
+
+def test_a_blank_cell_of_a_discrete_column_is_called_nan():
+    write([episode(observations=np.append(np.zeros(30), np.nan))] * 3, seen=spaces.Discrete(2))
+    with pytest.raises(dqn_cli.InputError, match="NaN"):
+        train()
+
+
+def test_a_log_of_a_smaller_world_is_no_head_start():
+    play("FrozenLake-v1")
+    with pytest.raises(dqn_cli.InputError, match="does not fit"):
+        train(env="FrozenLake8x8-v1")
+
+
+def test_a_policy_from_a_table_plays_whatever_bounds_the_table_guessed():
+    grids = np.eye(36).reshape(36, 6, 6)
+    write([episode(observations=grids[:31])] * 3, seen=spaces.Box(-np.inf, np.inf, (6, 6)))
+    run, shown = train(steps=40), grids[:2].astype("u1")
+    policy, quiz = dqn_cli.load(run.checkpoint), Quiz(spaces.Box(0, 1, (6, 6), "u1"), shown)
+    quiz.answers = [policy.act(each) for each in shown]
+    assert dqn_cli.evaluate(policy, quiz, episodes=8).mean == 1
+    for way in {"config": Path(run.run_dir, "config.yaml")}, {"resume": run.run_dir}:
+        with pytest.raises(dqn_cli.InputError, match="--data log-v0"):
+            dqn_cli.train(quiz, **way)

@@ -24,6 +24,8 @@ def test_the_commands_run(page):
         shutil.copytree(ROOT / folder, folder)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for language, code in blocks(page):
+        if file := re.match(r"# (\w+\.py)\n", code):  # one that the reader is to save
+            Path(file[1]).write_text(code, "utf-8")
         command = [*RUNNERS[language], code]
         done = subprocess.run(
             command, capture_output=True, text=True, env=os.environ | {"PATH": path}

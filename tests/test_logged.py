@@ -85,6 +85,7 @@ def test_the_estimate_is_near_the_true_return():
     assert run.logged_return == pytest.approx(actions.sum() / 100)
     assert run.estimated_return == pytest.approx(30, abs=4)
     assert run.best_return is None and run.solved is None
+    assert train(clip_rewards=True, steps=8).estimated_return is None
 
 
 def test_a_truncated_step_is_bootstrapped():

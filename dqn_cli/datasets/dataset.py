@@ -1,6 +1,7 @@
 """Read a data set as a network is to see it, and refuse what cannot be learnt from."""
 
 import itertools
+import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ from dqn_cli.envs.random_play import STEPS, Played
 from dqn_cli.errors import BadStep, InputError
 from dqn_cli.settings import Settings
 
+log = logging.getLogger(__name__)
+
 
 class DataSet:
     def __init__(self, name: str) -> None:
@@ -29,11 +32,12 @@ class DataSet:
         if min(self.episode_count, self.step_count) < 1:
             raise InputError(f"The data set {name} holds no step.")
         self.slots = self.step_count + self.episode_count  # that it would fill in a replay
+        self._has_masks = bool(_mask_place(next(self._raw([0]))))
 
     def spaces(self, settings: Settings, like: Spaces | None) -> Spaces:
         """Its first steps show what random play would show of an environment."""
         spaces, first = reading.as_declared(*self._declared, settings), next(self._raw([0]))
-        spaces = replace(spaces, mask_from=find_mask(first["observations"], first["infos"], False))
+        spaces = replace(spaces, mask_from=_mask_place(first))
         if spaces.mask_from and spaces.actions.masks_combinations(_masks(first, spaces)[0]):
             spaces = replace(spaces, actions=spaces.actions.shown)
         return reading.with_structure(self._declared[0], self.play, spaces, settings, like)
@@ -41,17 +45,18 @@ class DataSet:
     def refuse_misfit(self, spaces: Spaces, settings: Settings) -> None:
         """Unless it fits an environment with these spaces. Bounds and number types may differ."""
         seen, done = self._declared
-        own = ObservationLayout.of(seen).leaves
-        if list(map(_outline, own)) != list(map(_outline, spaces.observations.leaves)):
-            what = f"observations are {seen}"
-        elif ActionLayout.of(done, settings.discretize, "auto").choices != spaces.actions.choices:
+        what = ""
+        if ActionLayout.of(done, settings.discretize, "auto").choices != spaces.actions.choices:
             what = f"actions are {done}"
-        else:
-            return
-        raise InputError(
-            f"The data set {self.name} does not fit this environment: its {what[:200]}. "
-            "Check --data, --env and --env-arg."
-        )
+        if ObservationLayout.of(seen).outline != spaces.observations.outline:
+            what = f"observations are {seen}"
+        if what:
+            raise InputError(
+                f"The data set {self.name} does not fit this environment: its {what[:200]}. "
+                "Check --data, --env and --env-arg."
+            )
+        if spaces.mask_from and not self._has_masks:
+            log.warning(f"{self.name} has no masks, so in its steps every action counts as legal.")
 
     def play(self, spaces: Spaces) -> Iterator[Played]:
         moments = (
@@ -68,6 +73,8 @@ class DataSet:
     def episodes(self, spaces: Spaces, numbers: Iterable[int]) -> Iterator[Steps]:
         for episode in self._raw(numbers):
             try:
+                if bool(_mask_place(episode)) != self._has_masks:
+                    raise BadStep("masks come or go: all or none of the episodes need them")
                 yield _encoded(episode, spaces)
             except (BadStep, InputError) as error:
                 place = f"In episode {episode['id']:,} of {self.name},"
@@ -79,18 +86,17 @@ class DataSet:
                 yield episode | {"infos": episode.get("infos") or {}}
 
 
-def _outline(leaf: Leaf) -> tuple:
-    return leaf.path, leaf.shape
-
-
 def _as_clause(error: Exception) -> str:
     return str(error)[0].lower() + str(error)[1:].rstrip(".")
 
 
+def _mask_place(episode: dict[str, Any]) -> Any:
+    return find_mask(episode["observations"], episode["infos"], False)
+
+
 def _masks(episode: dict[str, Any], spaces: Spaces) -> list[Any]:
-    place = find_mask(episode["observations"], episode["infos"], False)
-    holder = episode["observations" if place == "observation" else "infos"]
-    return spaces.actions.masks_of_batch(holder[MASK]) if place else []
+    holder = episode["observations" if _mask_place(episode) == "observation" else "infos"]
+    return spaces.actions.masks_of_batch(holder[MASK])
 
 
 def _encoded(episode: dict[str, Any], spaces: Spaces) -> Steps:
@@ -106,7 +112,9 @@ def _encoded(episode: dict[str, Any], spaces: Spaces) -> Steps:
     if len(early := np.flatnonzero(np.logical_or(terminated, truncated)[:-1])):
         raise BadStep(f"step {early[0]:,} ends the episode, yet more steps follow")
     if spaces.mask_from:
-        given = (_masks(episode, spaces) + [None] * (count + 1))[: count + 1]
+        given = _masks(episode, spaces) if _mask_place(episode) else [None] * (count + 1)
+        if len(given) != count + 1:
+            raise BadStep(f"{count + 1:,} observations need as many masks, not {len(given):,}")
         seen["mask"] = checked_masks(spaces.actions, given, ended=[count])
         allowed = np.take_along_axis(seen["mask"][:-1], actions.reshape(count, -1), axis=1)
         if not allowed.all():

@@ -52,6 +52,7 @@ def score(progress: "Progress") -> list[str]:
     agreed = [row["held_out/agreement"] for row in progress.rows if "held_out/agreement" in row]
     parts += [f"takes {share:.0%} of the held-out actions" for share in agreed[-1:]]
     parts += [] if progress.goal is None else [f"goal {number(progress.goal)}"]
+    parts += [progress.detour] * bool(progress.detour)
     searching = [row for row in progress.rows[-1:] if row.get("search/active")]
     return parts + [f"searching, {row['search/found']:,.0f} states found" for row in searching]
 

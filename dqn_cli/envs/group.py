@@ -178,7 +178,7 @@ def checked_masks(actions: ActionLayout, given: list[Any], ended: Collection[int
     try:
         masks = actions.legal_rows(given)
     except InputError as error:
-        raise BadStep(f"the action mask changed its form. {str(error).rstrip('.')}") from None
+        raise BadStep(f"the action mask does not fit. {str(error).rstrip('.')}") from None
     if not (possible := actions.is_possible(masks)).all():
         if not set(ended) >= set(np.flatnonzero(~possible).tolist()):
             raise BadStep("the action mask allows no action, yet the episode goes on")

@@ -148,6 +148,17 @@ class ObservationLayout(msgspec.Struct, frozen=True, dict=True):
     def of_kind(self, kind: str) -> list[Leaf]:
         return [leaf for leaf in self.leaves if leaf.kind == kind]
 
+    @property
+    def outline(self) -> list[tuple]:
+        """What stays the same where only bounds and number types differ."""
+        return [(leaf.path, leaf.shape, leaf.starts, leaf.sizes) for leaf in self.leaves]
+
+    def can_read(self, other: "ObservationLayout") -> bool:
+        """Whether the other's observations fit this layout, with no value lost."""
+        pairs = zip(other.leaves, self.leaves, strict=False)
+        is_safe = all(np.can_cast(theirs.dtype, ours.dtype, "same_kind") for theirs, ours in pairs)
+        return is_safe and self.outline == other.outline
+
     def with_boards_of(self, trained: "ObservationLayout") -> "ObservationLayout":
         """This layout, in which the arrays that were read as boards in training are so again."""
         boards = {(x.path, x.shape, x.dtype): x for x in trained.leaves if x.board}

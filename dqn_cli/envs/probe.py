@@ -95,6 +95,8 @@ def check_form(layout: ObservationLayout, raw: Any, rows_in: Callable[[Leaf, Any
             given = rows_in(replace(leaf, dtype="float32"), raw)
         except Misfit as error:
             raise InputError(f"{error}. Correct the observation_space.") from None
+        if leaf.dtype != "float32" and np.isnan(given).any():
+            raise InputError(f"{leaf.name} holds NaN.")
         if not np.array_equal(stored.astype(np.float32), given, equal_nan=True):
             raise InputError(
                 f"{leaf.name} holds values that its space's type, {leaf.dtype}, cannot. "

@@ -89,6 +89,9 @@ def open_task(
         **changes,
     )
     task = Task(source.env, settings, like=policy.spaces)
+    seen, items = policy.spaces.observations, policy.spaces.items
+    if not settings.env and seen.can_read(task.spaces.observations):  # a log's bounds are guesses
+        task.spaces = replace(task.spaces, observations=seen, items=items)
     if not task.spaces.matches(policy.spaces):
         task.close()
         raise InputError(

@@ -201,7 +201,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "What the best checkpoint maximises: return, or a number in the last info.")] = "return"
     patience: Annotated[Positive | None, about(EVALUATION,
         "With no --steps, stop after this many steps with no improvement. Unset: 50,000, or "
-        "150,000 while there is a goal to reach or nothing has been learnt.")] = None
+        "150,000 while there is a goal to reach or nothing has been learnt. Boards and images "
+        "wait longer, and a run with no environment less long.")] = None
     checkpoint_every: Annotated[Count | None, about(EVALUATION,
         "Steps between saves for resuming. 0: only at the end. Unset: about every 30 s.")] = None
 
@@ -241,6 +242,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 NEED_AN_ENVIRONMENT: dict[str, Any] = {
     "env_args": {},
     "eval_env_args": {},
+    "n_envs": 1,
     "until_return": None,
     "baseline": "",
     "best_by": "return",

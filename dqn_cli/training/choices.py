@@ -47,6 +47,11 @@ def new_run(
         env = chosen.get("env", "")
         if not (env or chosen.get("data")) or Name.parse(env).kind == "object":
             raise InputError("Name an environment, as in: dqn train --env CartPole-v1")
+    elif chosen.get("data") and chosen.get("env") == "":
+        raise InputError(
+            f"{config_file} is of a run with no environment, and its settings suit no other. For a "
+            f"head start, drop --config and use --data {chosen['data']}"
+        )
     if chosen.get("data"):
         chosen["data"] = whole_name(chosen["data"])
     if chosen.get("init_from"):
@@ -71,7 +76,10 @@ def resumed_run(
     if changes.get("data"):
         changes["data"] = whole_name(changes["data"])
     if env is not None and not stored.get("env"):
-        raise InputError(f"{folder} learns from its data alone. To add --env, {new_run_instead}")
+        raise InputError(
+            f"{folder} learns from its data alone. To add --env, {new_run_instead} "
+            f"--data {stored.get('data')}"
+        )
     for name, value in changes.items():
         if name not in CHANGEABLE and value != stored.get(name):
             raise InputError(f"A resumed run keeps its {name}. To change it, {new_run_instead}")
@@ -167,7 +175,8 @@ def without_environment(
     spaces = data.spaces(Settings(**chosen), like)
     slots = min(max(data.slots, FEWEST_SLOTS), _most_slots(spaces, chosen))
     values = _defaults(spaces, data.play, chosen) | defaults.OFFLINE | {"buffer_size": slots}
-    return spaces, _settled(spaces, values | chosen | {"search": False})
+    warn_if_too_short(settings := _settled(spaces, values | chosen | {"search": False}), 0)
+    return spaces, settings
 
 
 def _settled(spaces: Spaces, values: dict[str, Any]) -> Settings:

@@ -37,6 +37,7 @@ class Progress:
     yardsticks: dict[str, float] = dataclasses.field(default_factory=dict)  # their returns so far
     workers: int = 0
     is_batched: bool = False
+    detour: str = ""  # what it does instead of taking steps
 
 
 OnProgress = Callable[[Progress], Any] | Callable[[Progress, list[Row]], Any]

@@ -80,7 +80,7 @@ def _read_records(paths: Iterable[str | Path]) -> list[Record]:
         if not result:
             left_out["not finished"].append(folder)
         elif not len(curve.steps):
-            left_out["never evaluated"].append(folder)
+            left_out["never evaluated in an environment"].append(folder)
         elif identity in seen:
             left_out["the same settings and seed as another"].append(folder)
         else:

@@ -48,7 +48,8 @@ class OfflineRun(Run):
         self.log()
         self.report()
         estimate = None
-        if evaluates and self.agent.learner.updates:
+        # Clipped rewards say nothing of what an action loses in true ones.
+        if evaluates and self.agent.learner.updates and not self.settings.clip_rewards:
             estimate = estimate_return(self.agent, policy, self._held_out, self._has_time)
         return dataclasses.replace(
             self._plain_result(stopped_by, policy.about.steps),
@@ -58,6 +59,8 @@ class OfflineRun(Run):
 
     def _has_time(self) -> bool:
         self.check_signals()
+        if self.report_is_due():
+            self.report()
         if is_late := time.monotonic() >= self._schedule.end_of_run:
             log.warning("The time limit left no time to estimate the policy's return.")
         return not is_late
@@ -72,4 +75,5 @@ class OfflineRun(Run):
         self._schedule.leave_time_for(seconds / ROUNDS)
 
     def _own_progress(self) -> dict[str, Any]:
-        return {"goal_origin": "with no environment, held-out steps say when to stop"}
+        detour = "estimating the return" * self._finishing
+        return {"goal_origin": "there is no environment to play in", "detour": detour}

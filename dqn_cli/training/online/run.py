@@ -136,6 +136,7 @@ class OnlineRun(Run):
             "goal_origin": self._player.goal.origin,
             "yardsticks": self._yardsticks.means(),
             "is_batched": self.episodes.group.seeds_together,
+            "detour": "learning from the log first" * bool(self.agent.rehearsals),
         }
 
     def _plan_ending(self) -> None:
