@@ -1,6 +1,6 @@
 """Train on many kinds of task, untuned and against the clock, beside PPO and the owner's rule.
 
-Each result replaces its own entry in benchmarks/results/. Fills the README and docs/benchmarks.md.
+Each result replaces its own entry in benchmarks/results/. Fills docs/benchmarks.md.
 """
 
 import argparse

@@ -1,8 +1,8 @@
-"""Write the saved results of the field tasks into the README and docs/benchmarks.md."""
+"""Write the saved results of the field tasks into docs/benchmarks.md and its chart."""
 
 import statistics
 
-from benchmarks import process
+from benchmarks import plot, process
 from benchmarks.blocks import fill, table
 from benchmarks.field_tasks import HOME_MADE, MEMORY, SEARCH, TASKS, TUNED_ON
 from benchmarks.results import Results, load
@@ -15,10 +15,12 @@ def write() -> None:
     results = load()
     summaries = [summary(results, name) for name in HOME_MADE]
     header = ["task", "what it brings", "random", "the owner's rule", "SB3 PPO", "dqn"]
-    fill(process.ROOT / "README.md", "field", table(header, summaries))
+    page = process.ROOT / "docs" / "benchmarks.md"
+    fill(page, "field-returns", table(header, summaries))
+    bars = {row[0]: shares(results, name) for row, name in zip(summaries, HOME_MADE, strict=True)}
+    plot.field(bars, page.with_name("images") / "field.png")
     header = ["task", "dqn's seeds", "its last policy", "its steps", "PPO's seeds", "its steps"]
     rows = [details(results, name) for name in HOME_MADE]
-    page = process.ROOT / "docs" / "benchmarks.md"
     fill(page, "field", f"{table(header, rows)}\n\n{constants(results)}")
     for block, tasks, peer in ("memory", MEMORY, "RecurrentPPO"), ("search", SEARCH, "PPO"):
         header = ["task", "what it brings", "seconds", "random", peer, "its steps"]
@@ -35,6 +37,14 @@ def summary(results: Results, name: str) -> list[str]:
     )
     scores = [_typical(results, name, side, key) for side, key in columns]
     return [name + " †" * (name not in TUNED_ON), TASKS[name].about, *scores]
+
+
+def shares(results: Results, name: str) -> dict[str, float]:
+    """How far each side gets from random play, which is 0, towards the rule, which is 1."""
+    usual = TASKS[name].summarise
+    random, rule = (usual(_values(results, name, "yardsticks", key)) for key in ("random", "rule"))
+    returns = {side: usual(_values(results, name, side, "return")) for side in ("ppo", "ours")}
+    return {side: (value - random) / (rule - random) for side, value in returns.items()}
 
 
 def details(results: Results, name: str) -> list[str]:

@@ -10,6 +10,7 @@ from benchmarks.workloads import TASKS
 
 COLOURS = {"ours": "#0072b2", "sb3": "#a6a6a6", "sbx": "#e6b566", "ppo": "#7fc4a9"}
 INK = "#333333"
+TALLEST = 2.1  # of a bar in the chart of the field tasks
 
 
 def time_to_solve(results: Results, file: Path) -> None:
@@ -40,6 +41,29 @@ def time_to_solve(results: Results, file: Path) -> None:
     panels[-1].set_xlim(left=0)
     panels[-1].set_xlabel("Seconds to solve on one core (bar: median, dot: seed, ×: unsolved seed)")
     file.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(file)
+
+
+def field(shares: dict[str, dict[str, float]], file: Path) -> None:
+    """Two bars for each task. One that is cut off has its height written on it."""
+    figure = Figure(figsize=(9, 3), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    for side, shift, label in ("ours", -0.2, "dqn"), ("ppo", 0.2, "Stable-Baselines3's PPO"):
+        heights = [each[side] for each in shares.values()]
+        places = [place + shift for place in range(len(heights))]
+        cut = [min(height, TALLEST) for height in heights]
+        bars = axes.bar(places, cut, 0.4, color=COLOURS[side], label=label)
+        axes.bar_label(bars, [f"{x:.1f}×" * (x > TALLEST) for x in heights], fontsize=8)
+    for level in 0, 1:
+        axes.axhline(level, color=INK, linewidth=0.8, linestyle=":" if level else "-")
+    axes.set_xticks(
+        range(len(shares)), list(shares), rotation=35, ha="right", rotation_mode="anchor"
+    )
+    axes.set_yticks([0, 1], ["random play", "the owner's rule"])
+    axes.margins(x=0.01, y=0.08)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
+    axes.legend(frameon=False, loc="upper center")
     figure.savefig(file)
 
 
