@@ -90,7 +90,7 @@ def test_json_is_alone_on_standard_output_whatever_the_environment_prints(dqn):
         ("--env CartPole-v1 --network mpl", "network cannot be 'mpl'"),
         ("--env CartPole-v1 --init-from missing", "There is no checkpoint missing"),
         ("--env CartPole-v1 --device cuda", "no cuda device"),
-        ("--env CartPole-v1 --engine compiled --noisy", "Use --engine torch"),
+        ("--env CartPole-v1 --engine compiled --device cuda", "Use --engine torch"),
         ("--env CartPole-v1 --until-return 5 --eval-every 0", "needs evaluations"),
         ("--env CartPole-v1 --buffer-size 1e12", "Use --buffer-size"),
         ("--env CartPole-v1 --run-dir /dev/null/run", "Cannot write to"),

@@ -114,8 +114,27 @@ def test_a_row_has_the_same_bits_in_any_batch():
     np.testing.assert_array_equal(engine.predict("online", inputs), alone)
 
 
-def test_noisy_layers_have_the_papers_variance_and_are_quiet_when_evaluated():
-    engine = build("torch", Architecture(4, 0, 0, {}, {}, 1, (), 1, noisy=True))
+@pytest.mark.parametrize("numbers", [0, 5])
+def test_a_compiled_noisy_update_is_torchs_with_the_same_noise(numbers, monkeypatch):
+    a = Architecture(numbers, 2, 3, {}, {}, 1, (7, 20), 3, layer_norm=True, noisy=True)
+    ours, theirs = (build(name, a, batch_size=9) for name in ("compiled", "torch"))
+    inputs = random_inputs(a, 9, np.random.default_rng(0))
+    inputs = {name: values for name, values in inputs.items() if values.size}
+    outputs, noise = ours.forward(inputs), torch.tensor(ours._noisy._noise[0])
+    draws = list((noise * noise.abs()).split([7 + numbers, 27, 23]))[0 if numbers else 1 :]
+    monkeypatch.setattr(torch, "randn", lambda *_, **__: draws.pop(0))
+    np.testing.assert_allclose(outputs, theirs.forward(inputs), atol=1e-5)
+    for engine in ours, theirs:
+        engine.backward(outputs)
+    assert ours.weights("adam_mean").keys() == theirs.weights("adam_mean").keys()
+    for name, mean in ours.weights("adam_mean").items():
+        if name.startswith("layers"):
+            np.testing.assert_allclose(mean, theirs.weights("adam_mean")[name], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["compiled", "torch"])
+def test_noisy_layers_have_the_papers_variance_and_are_quiet_when_evaluated(name):
+    engine = build(name, Architecture(4, 0, 0, {}, {}, 1, (), 1, noisy=True))
     inputs = {"numbers": np.ones((1, 4), np.float32)}
     draws = np.array([engine.predict("online", inputs, noise=True) for _ in range(3000)])
     second_moment = (2 / np.pi) ** 0.5  # of sign(x)√|x|; every σ starts at 0.5 / √4

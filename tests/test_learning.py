@@ -79,8 +79,10 @@ def test_each_environment_explores_at_its_own_rung():
 
 def test_training_and_loading_leave_the_callers_torch_as_it_was():
     state, threads = torch.get_rng_state(), torch.get_num_threads()
-    run = dqn_cli.train("CartPole-v1", noisy=True, steps=1100, eval_every=0, threads=threads + 1)
-    dqn_cli.load(run.checkpoint).act(np.zeros(4))
+    run = dqn_cli.train(
+        "CartPole-v1", noisy=True, engine="torch", steps=1100, eval_every=0, threads=threads + 1
+    )
+    dqn_cli.load(run.checkpoint, engine="torch").act(np.zeros(4))
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.get_num_threads() == threads
 

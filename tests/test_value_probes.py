@@ -50,7 +50,6 @@ VARIANTS = {
 def pairwise():
     """A few combinations, in which every two values that can meet do."""
     rows = [dict(zip(VARIANTS, row, strict=True)) for row in itertools.product(*VARIANTS.values())]
-    rows = [row for row in rows if not (row["noisy"] and row["engine"] == "compiled")]
     pairs = [set(itertools.combinations(row.items(), 2)) for row in rows]
     missing = set().union(*pairs)
     while missing:

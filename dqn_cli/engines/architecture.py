@@ -19,6 +19,8 @@ from dqn_cli.usercode import Name
 Weights = dict[str, np.ndarray]
 
 MAX_WEIGHTS = 200_000_000
+NOISE_SCALE = 0.5  # of a noisy layer's first spreads
+NOISY_ROWS = 5000  # the compiled engine copies a noisy network's table for each pass
 SHORT_LIST = 10  # items; so few may match the number of actions by chance
 
 
@@ -152,7 +154,8 @@ class Architecture(msgspec.Struct, frozen=True):
         needs = {
             "your own network": self.factory,
             "images": self.images,
-            "noisy layers": self.noisy,
+            "noisy layers on a list": self.noisy and self.items,
+            "noisy layers on so many discrete values": self.noisy and self.table_rows > NOISY_ROWS,
         }
         return next((what for what, needed in needs.items() if needed), None)
 
@@ -171,7 +174,8 @@ class Architecture(msgspec.Struct, frozen=True):
         for layer, (fan_in, width) in enumerate(
             zip((features, *self.hidden), self.widths, strict=True)
         ):
-            shapes |= {f"layers.{layer}.weight": (width, fan_in), f"layers.{layer}.bias": (width,)}
+            own = {f"layers.{layer}.weight": (width, fan_in), f"layers.{layer}.bias": (width,)}
+            shapes |= own | {f"{name}_sigma": own[name] for name in own if self.noisy and fan_in}
         if self.items:
             shapes["items.encode.weight"] = ITEM_WIDTH, self.items.columns.shape[1]
             shapes["items.encode.bias"] = (ITEM_WIDTH,)
@@ -230,6 +234,9 @@ class Architecture(msgspec.Struct, frozen=True):
         for name, shape in shapes.items():
             if name in ("knee", "items.places"):
                 weights[name] = np.zeros(shape, "f4")
+            elif is_noise(name):
+                _, fan_in = shapes[name.replace("bias", "weight")]
+                weights[name] = np.full(shape, NOISE_SCALE / math.sqrt(fan_in), "f4")
             elif name.startswith("items."):
                 fan_in = shapes[name.replace("bias", "weight")][1]
                 weights[name] = (2 * rng.random(shape, np.float32) - 1) / math.sqrt(fan_in)

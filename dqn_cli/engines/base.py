@@ -26,7 +26,7 @@ class EngineState(msgspec.Struct):
     """What is left to save beside the weights and moments."""
 
     updates: int
-    random: dict[str, np.ndarray] = {}  # torch's generator, by the device that it belongs to
+    random: dict[str, np.ndarray] = {}  # where noise goes on, by torch's device or by engine
 
 
 class Device:

@@ -6,9 +6,10 @@ import math
 import numpy as np
 
 from dqn_cli.engines import kernels
-from dqn_cli.engines.architecture import Architecture, Weights, through_knees
+from dqn_cli.engines.architecture import Architecture, Weights, is_noise, through_knees
 from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Device, EngineState, Network
 from dqn_cli.engines.compiled_items import ITEM_WEIGHTS, ItemLayers
+from dqn_cli.engines.compiled_noise import NoisyLayers
 from dqn_cli.engines.kernels import LINE, aligned_zeros
 from dqn_cli.envs.observations import Observations
 from dqn_cli.settings import Settings
@@ -61,24 +62,19 @@ class CompiledEngine:
                 self._flat[name][a.inputs : 2 * a.inputs] = 1
         self._numbers = numbers.reshape(rows, a.frame_stack, -1)
 
-        self._forward, self._blend = {}, {}
-        for name in NETWORKS:
-            self._forward[name] = kernels.bind(
-                "forward",
-                self._flat[name],
-                plan,
-                inputs,
-                self._indices,
-                outputs,
-                memory,
-                scratch,
-            )
-            self._blend[name] = kernels.bind(
-                "blend", self._flat[name], online, plan, self._last_seen
-            )
+        runs_on = {name: self._flat[name] for name in NETWORKS} | {"drawn": online}
+        self._noisy = None
+        if a.noisy:
+            self._noisy = NoisyLayers(self._flat, gradient, plan, self._offsets, settings.seed)
+            runs_on["drawn"] = self._noisy.weights
+        shared = inputs, self._indices, outputs, memory, scratch
+        self._forward = {n: kernels.bind("forward", x, plan, *shared) for n, x in runs_on.items()}
+        self._blend = {
+            n: kernels.bind("blend", self._flat[n], online, plan, self._last_seen) for n in NETWORKS
+        }
         self._backward = kernels.bind(
             "backward",
-            online,
+            runs_on["drawn"],
             plan,
             self._indices,
             outputs,
@@ -99,16 +95,18 @@ class CompiledEngine:
         return contextlib.nullcontext()
 
     def predict(self, network: Network, inputs: Observations, noise: bool = False) -> np.ndarray:
+        if noise and self._noisy:
+            self._noisy.draw(network)
+            return self._run(network, "drawn", inputs)
+        return self._run(network, network, inputs)
+
+    def _run(self, network: Network, weights: str, inputs: Observations) -> np.ndarray:
         numbers, indices = inputs.get("numbers"), inputs.get("indices")
         rows = len(inputs["indices" if numbers is None else "numbers"])
         if rows > self._rows:
-            parts = range(0, rows, self._rows)
-            return np.concatenate(
-                [
-                    self.predict(network, {k: v[i : i + self._rows] for k, v in inputs.items()})
-                    for i in parts
-                ]
-            )
+            starts = range(0, rows, self._rows)
+            parts = ({k: v[i : i + self._rows] for k, v in inputs.items()} for i in starts)
+            return np.concatenate([self._run(network, weights, part) for part in parts])
         if numbers is not None:
             self._numbers[:rows] = numbers if numbers.ndim == 3 else numbers[:, None]
             if self._has_knees[network]:
@@ -118,13 +116,13 @@ class CompiledEngine:
             np.add(indices.reshape(rows, -1), self._table_offsets, out=self._indices[:rows])
         if items := self._items:
             items.encode(network, rows)
-        self._forward[network](rows, *self._options)
+        self._forward[weights](rows, *self._options)
         if items:
             items.score(network, rows)
         return self._outputs[:rows].copy()
 
     def forward(self, inputs: Observations) -> np.ndarray:
-        return self.predict("online", inputs)
+        return self.predict("online", inputs, noise=True)
 
     def backward(self, output_gradient: np.ndarray) -> None:
         a, s, rows = self.architecture, self._settings, len(output_gradient)
@@ -134,6 +132,8 @@ class CompiledEngine:
         self._backward(rows, a.lookups, a.layer_norm, self._dueling_atoms)
         if items:
             items.encode_backward(rows)
+        if self._noisy:
+            self._noisy.backward()
         self._updates += 1
         correction = math.sqrt(1 - 0.999**self._updates)
         step_size = s.learning_rate * correction / (1 - 0.9**self._updates)
@@ -154,10 +154,13 @@ class CompiledEngine:
             self._copied_at = dict.fromkeys(NETWORKS, -1)
 
     def state(self) -> EngineState:
-        return EngineState(self._updates)
+        draws = {self.name: np.array([self._noisy.draws])} if self._noisy else {}
+        return EngineState(self._updates, draws)
 
     def restore(self, state: EngineState) -> None:
         self._updates = state.updates
+        if self._noisy and self.name in state.random:
+            self._noisy.draws = state.random[self.name].item()
 
     def _write(self, part: str, weights: Weights) -> None:
         for name, values in weights.items():
@@ -169,7 +172,7 @@ class CompiledEngine:
             return self._knees[part]
         shape = self._shapes[name]
         flat = self._flat[part][self._offsets[name] :][: math.prod(shape)]
-        return flat.reshape(shape, order="F" if name.endswith("weight") else "C")
+        return flat.reshape(shape, order="F" if "weight" in name else "C")
 
 
 def _lay_out(architecture: Architecture) -> tuple[dict[str, int], np.ndarray, int]:
@@ -183,10 +186,9 @@ def _lay_out(architecture: Architecture) -> tuple[dict[str, int], np.ndarray, in
         offsets |= {f"layers.{layer}.weight": size, f"layers.{layer}.bias": bias_at}
         plan += [fan_in, width, size, bias_at]
         fan_in, size = width, _whole_lines(bias_at + width)
-    if architecture.items:
-        for name, shape in architecture.shapes(architecture.inputs).items():
-            if name in ITEM_WEIGHTS:
-                offsets[name], size = size, _whole_lines(size + math.prod(shape))
+    for name, shape in architecture.shapes(architecture.inputs).items():
+        if is_noise(name) or (architecture.items and name in ITEM_WEIGHTS):
+            offsets[name], size = size, _whole_lines(size + math.prod(shape))
     return offsets, np.array(plan, np.int64), size
 
 

@@ -15,7 +15,6 @@ from dqn_cli.envs.observations import Observations
 from dqn_cli.errors import InputError
 
 INPUT_LIMIT = 10.0
-NOISE_SCALE = 0.5
 
 
 class Linear(nn.Module):
@@ -29,8 +28,8 @@ class Linear(nn.Module):
         )
         self.noisy = noisy and fan_in > 0
         if self.noisy:
-            self.weight_sigma = nn.Parameter(torch.full((width, fan_in), NOISE_SCALE / fan_in**0.5))
-            self.bias_sigma = nn.Parameter(torch.full((width,), NOISE_SCALE / fan_in**0.5))
+            self.weight_sigma = nn.Parameter(torch.zeros(width, fan_in))
+            self.bias_sigma = nn.Parameter(torch.zeros(width))
 
     def forward(self, x: Tensor, noise: bool) -> Tensor:
         y = functional.linear(x, self.weight, self.bias)

@@ -95,7 +95,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     dueling: Annotated[bool, about(NETWORK,
         "Split Q into a state value and advantages.")] = True
     noisy: Annotated[bool, about(NETWORK,
-        "Add learned noise to the fully connected layers (torch engine).")] = False
+        "Add learned noise to the fully connected layers.")] = False
     head: Annotated[Literal["scalar", "categorical", "quantile"], about(NETWORK,
         "Predict the mean return, or its distribution as in C51 or QR-DQN.")] = "scalar"
     atoms: Annotated[int, Meta(ge=2, le=1024), about(NETWORK,

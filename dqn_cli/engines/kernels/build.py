@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 
-from dqn_cli.engines.kernels import Entry, adam, items, mlp, ring, sum_tree, target_machine
+from dqn_cli.engines.kernels import Entry, adam, items, mlp, noise, ring, sum_tree, target_machine
 from dqn_cli.engines.kernels.language import OPTIONS, array_at
 
 GROUPS = {  # a task compiles only the groups that it needs
@@ -27,6 +27,7 @@ GROUPS = {  # a task compiles only the groups that it needs
         items.score_items_backward,
         items.encode_items_backward,
     ],
+    "noise": [noise.add_times_noise],
 }
 
 
