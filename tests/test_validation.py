@@ -2,17 +2,21 @@
 
 import itertools
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import t
+from toy_envs import Stroll
 
+import dqn_cli
 from benchmarks.validation import STORIES, rates
 from dqn_cli.envs.episodes import Episode
 from dqn_cli.envs.seeds import Purpose
 from dqn_cli.settings import Settings
+from dqn_cli.storage.logs import read_rows
 from dqn_cli.training.validation import statistics as stats
 from dqn_cli.training.validation.rounds import Candidate
 from dqn_cli.training.validation.statistics import Disasters, Scorecard
@@ -198,3 +202,10 @@ def test_an_inherited_policy_without_scores_plays_again_and_can_be_beaten():
     assert validator.champion.card.returns == [5] * 4
     validator.validate(better := [7], 2000)
     assert validator.champion.policy is better
+
+
+def test_validation_waits_until_training_has_earned_its_long_episodes():
+    chosen = {"hidden": (8,), "steps": 50_000, "train_freq": 64, "max_episode_steps": 4000}
+    run = dqn_cli.train(lambda: Stroll(lengths=[0]), **chosen)
+    steps = [row["step"] for row in read_rows(Path(run.run_dir)) if "eval/return" in row]
+    assert steps == [16_000, 32_000, 50_000]

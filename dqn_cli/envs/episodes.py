@@ -111,6 +111,9 @@ class Episodes:
     def longest_running(self) -> int:
         return self._clock - min(self._began_at)
 
+    def has_any_ended(self) -> bool:
+        return any(self._began_at)
+
     def bring_back(self) -> list[int]:
         """Play the running episodes again. Restart those that turn out otherwise, and list them."""
         wanted = self.observations

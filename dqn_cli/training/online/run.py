@@ -17,7 +17,7 @@ from dqn_cli.training.reports import Progress, Result
 from dqn_cli.training.run import Run
 from dqn_cli.training.validation import stored
 from dqn_cli.training.validation.statistics import FIRST_ROUND
-from dqn_cli.training.validation.validator import Verdict
+from dqn_cli.training.validation.validator import CHEAP_STEPS, Verdict
 from dqn_cli.training.yardsticks import BASELINE, RANDOM
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,11 @@ class OnlineRun(Run):
         super().__init__(folder, parts, summary, check_signals, listeners)
 
     def evaluation_is_due(self) -> bool:
-        return self.agent.steps >= self._validator.standing.due
+        if (steps := self.agent.steps) < self._validator.standing.due:
+            return False
+        # Until an episode has ended, all may last to their limit, which may be far off.
+        is_affordable = self._player.longest_round <= max(steps, CHEAP_STEPS)
+        return is_affordable or bool(self.settings.eval_every) or self.episodes.has_any_ended()
 
     def evaluate(self, final: bool = False) -> None:
         schedule = self._schedule

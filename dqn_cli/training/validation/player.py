@@ -114,6 +114,7 @@ class Player:
     def _open(self, task: Task) -> None:
         s, self.step_cap, self.goal = self._settings, task.step_cap, task.threshold
         self._played_spaces = task.spaces
+        self.longest_round = FIRST_ROUND * min(task.step_limit or 0, self.step_cap)  # in steps
         if s.until_return is not None:
             self.goal = Threshold(s.until_return, "--until-return")
         if s.eval_every != 0 and not s.one_instance:

@@ -24,6 +24,7 @@ from dqn_cli.training.validation.statistics import FIRST_ROUND, Disasters, Score
 FINAL_SHARE = 1 / 5  # of training's steps, for the last policy's challenge
 TEST_SHARE = 1 / 3  # of all the steps so far, unless the verdict needs more
 LAST_TEST_TIME = 0.5  # of the time that is left, so that the yardsticks can play too
+CHEAP_STEPS = 5000  # an evaluation may take so many, however young the run is
 SHORT_PATIENCE, LONG_PATIENCE = 50_000, 150_000
 TREND_EVALUATIONS, TREND_EPISODES = 24, 512  # the most that are kept to find the trend
 
@@ -236,5 +237,5 @@ def next_validation(steps: int, settings: Settings, cost: int = 0, idle: int = 0
         return next_multiple(steps, every)
     if settings.data and not steps:  # a head start may be the best that there is for a while
         return 1
-    earned = min(cost / settings.eval_share, max(steps, 5000))
+    earned = min(cost / settings.eval_share, max(steps, cost, CHEAP_STEPS))
     return max(steps, settings.learning_starts) + max(1000, steps / 20, earned, idle / 10)
