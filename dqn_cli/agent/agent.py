@@ -30,7 +30,7 @@ class AgentState(msgspec.Struct):
     learner: LearnerState
     explorer: ExplorerState
     search: SearchState | None
-    rehearsals: int = 0
+    rehearsals: int
 
 
 def new_replay(engine: Engine, spaces: Spaces, s: Settings) -> ReplayBuffer:

@@ -13,6 +13,7 @@ def upgrade(kind: str, version: int, about: Any, arrays: dict[str, np.ndarray]) 
     if version < 2 and kind == "state":
         state = about["state"]
         state["settings"] |= AS_IN_FORMAT_1
+        state["held_out"] = None
         _validation_from_1(state)
         _agent_from_1(state["agent"], state["episodes"], arrays)
         state["metrics"] = {"columns": [], "table": None, "pending": state.pop("pending")}
@@ -45,7 +46,7 @@ def _agent_from_1(
     episodes["observations"] = {field: {"$array": f"newest/{field}"} for field in stacks}
     if all(arrays[name["$array"]].shape[1] == 1 for name in stacks.values()):
         agent["actor"] = {"inputs": episodes["observations"]}  # a single frame is no stack
-    episodes["finished"], agent["search"] = [], None
+    episodes["finished"], agent["search"], agent["rehearsals"] = [], None, 0
     learner = agent["learner"]
     learner |= zip(("updates", "syncs", "clock", "blocks"), learner.pop("counters"), strict=True)
     scales = learner.pop("calibration")

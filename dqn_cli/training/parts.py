@@ -34,10 +34,10 @@ class RunState(msgspec.Struct):
     metrics: MetricsState
     seconds: float
     # With an environment:
-    episodes: EpisodesState | None = None
-    validation: stored.ValidatorState | None = None
+    episodes: EpisodesState | None
+    validation: stored.ValidatorState | None
     # And with none:
-    held_out: HeldOutState | None = None
+    held_out: HeldOutState | None
 
 
 class _Reading(msgspec.Struct):
@@ -92,7 +92,10 @@ class Parts(abc.ABC):
 
     def save(self, folder: RunFolder) -> None:
         shared = self.settings, self.spaces, self.agent.state(), self.metrics.state(), self.seconds
-        folder.snapshots.save(RunState(*shared, **self._own_state()), self.agent.replay)
+        state = RunState(*shared, episodes=None, validation=None, held_out=None)
+        folder.snapshots.save(
+            msgspec.structs.replace(state, **self._own_state()), self.agent.replay
+        )
 
     def load(self, folder: RunFolder) -> Settings:
         """Returns the settings with which the run was saved."""
