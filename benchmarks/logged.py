@@ -25,8 +25,18 @@ from dqn_cli.envs.actions import ActionLayout
 
 SEEDS, LOGGED, PLAYED = range(800, 803), 100, 100
 PEER = process.ROOT / ".venv-d3rlpy" / "bin" / "python"
-PEER_TIMES = 3, 10  # as multiples of ours
+PEER_TIMES = (1,), (3, 10)  # as multiples of ours. It needs no longer run if it has caught up.
 HEAD_START, FEW, HEAD_START_STEPS = "head start", 20, (16, 2000, 5000, 10_000, 20_000, 50_000)
+COLUMNS = {
+    "rule": "the clean rule",
+    "logged": "the log",
+    "return": "dqn",
+    "seeds": "its seeds",
+    "estimate": "its estimate",
+    "seconds": "its time",
+    "d3rlpy_first": "d3rlpy in that time",
+    "d3rlpy": "in up to 10× that",
+}
 
 
 class Log(NamedTuple):
@@ -55,18 +65,23 @@ def attempt(log: Log, rule: Callable, seed: int, folder: Path) -> dict[str, Any]
     flags = "--data", name, "--seed", seed, "--run-dir", folder / "run", "--json"
     trained = process.run(ours.DQN, "train", *flags)
     actions = export(minari.load_dataset(name), folder / "log.npz")
-    marks = [times * trained.seconds for times in PEER_TIMES]
-    worker = PEER, "-m", "benchmarks.peers.d3rlpy_worker", folder, seed, time.time(), *marks
-    updates = process.run(*worker).output["updates"]
-    peers = [peer_rule(folder / f"{i}.npz", actions) for i in range(len(marks))]
+    own, peers = score(folder / "run", log.env, seed), list[float]()
+    for multiples in PEER_TIMES:
+        if max(peers, default=-np.inf) < own:
+            marks = [times * trained.seconds for times in multiples]
+            process.run(
+                PEER, "-m", "benchmarks.peers.d3rlpy_worker", folder, seed, time.time(), *marks
+            )
+            saved = [peer_rule(folder / f"{i}.npz", actions) for i in range(len(marks))]
+            peers += [score(peer, log.env, seed) for peer in saved]
     return {
         "rule": score(rule, log.env, seed),
         "logged": trained.output["logged_return"],
         "estimate": trained.output["estimated_return"],
-        "return": score(folder / "run", log.env, seed),
+        "return": own,
         "seconds": trained.seconds,
-        "d3rlpy": max(score(peer, log.env, seed) for peer in peers),
-        "d3rlpy_updates": updates[-1],
+        "d3rlpy_first": peers[0],
+        "d3rlpy": max(peers),
     }
 
 
@@ -133,21 +148,24 @@ def trained_rule(env: str, folder: Path) -> Callable:
     return lambda observation, env: policy.act(observation)
 
 
+def number(value: float) -> str:
+    return f"{value:z,.0f}".replace("-", "−")
+
+
 def write() -> None:
     entries, page = results.load()["ours"].get("logged", {}), process.ROOT / "docs/benchmarks.md"
     rows = []
     for name in filter(entries.__contains__, LOGS):
-        columns = "rule", "logged", "return", "estimate", "d3rlpy", "seconds"
-        seen = {x: sorted(run[x] for run in entries[name]["runs"]) for x in columns}
-        rule, logged, own, estimate, peer, seconds = map(statistics.median, seen.values())
-        spread = f"{seen['return'][0]:,.0f} to {seen['return'][-1]:,.0f}"
-        cells = [f"{x:,.0f}" for x in (rule, logged, own, estimate, peer)]
-        rows.append([name, *cells[:3], spread, cells[3], f"{seconds:.1f} s", cells[4]])
-    header = "log", "the clean rule", "the log", "dqn", "its seeds", "its estimate", "its time"
-    blocks.fill(page, "logged", blocks.table([*header, "d3rlpy in 10× that time"], rows))
+        runs = entries[name]["runs"]
+        seen = {key: sorted(run[key] for run in runs) for key in runs[0]}
+        cells = {key: number(statistics.median(values)) for key, values in seen.items()}
+        cells["seeds"] = f"{number(seen['return'][0])} to {number(seen['return'][-1])}"
+        cells["seconds"] += " s"
+        rows.append([name, *(cells[key] for key in COLUMNS)])
+    blocks.fill(page, "logged", blocks.table(["log", *COLUMNS.values()], rows))
     if runs := entries.get(HEAD_START, {}).get("runs"):
         rows = [
-            [f"{x} the log", *(f"{y:,.0f}" for y in np.median([run[x] for run in runs], axis=0))]
+            [f"{x} the log", *(number(y) for y in np.median([run[x] for run in runs], axis=0))]
             for x in ("with", "without")
         ]
         header = "steps", *(f"{steps:,}" for steps in HEAD_START_STEPS)

@@ -13,7 +13,7 @@ from benchmarks.results import Entry
 from dqn_cli.machine import cores
 from dqn_cli.storage.logs import read_rows
 
-GOAL, SEED = 18, 700
+GOAL, SEED = 18, 701
 NEW_RUN = "--env", "ALE/Pong-v5", "--until-return", GOAL, "--seed", SEED
 ON_GPU = "--device", "cuda", "--gpu-defaults", "--time-limit", "200s"
 GAMES = {"cpu": 50, "cuda": 16}

@@ -2,8 +2,6 @@
 
 import random
 
-from gymnasium.envs.box2d import lunar_lander
-
 
 def owners(observation, env):
     return env.rule()
@@ -12,10 +10,6 @@ def owners(observation, env):
 def cartpole(observation, env):
     """Push the way that the pole is about to lean, and a little towards the middle."""
     return int(observation @ [0.1, 0.5, 10, 2] > 0)
-
-
-def lander(observation, env):
-    return int(lunar_lander.heuristic(env, observation))
 
 
 def half_at_random(rule):
