@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from benchmarks import summary
 from benchmarks.results import SIDES, Entry, Results
 from benchmarks.workloads import TASKS
+from dqn_cli.display import several
 
 COLOURS = {"ours": "#0072b2", "sb3": "#a6a6a6", "sbx": "#e6b566", "ppo": "#7fc4a9"}
 INK = "#333333"
@@ -78,7 +79,8 @@ def pong(entry: Entry, goal: float, file: Path) -> None:
         _, seconds, returns = zip(*entry[name], strict=True)
         axes.plot([x / 60 for x in seconds], returns, marker, color=colour, label=label)
     axes.axhline(goal, color=INK, linewidth=0.8, linestyle=":")
-    axes.set_xlabel(f"Minutes on {entry['cores']} cores, for {entry['steps']:,} steps in all")
+    cores = several(entry["cores"], "core")
+    axes.set_xlabel(f"Minutes on {cores}, for {entry['steps']:,} steps in all")
     axes.set(ylabel="Pong's score", ylim=(-21.5, 21.5), xlim=(0, None))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import blocks, ours, plot, process, results
 from benchmarks.results import Entry
+from dqn_cli.display import several
 from dqn_cli.machine import cores
 from dqn_cli.storage.logs import read_rows
 
@@ -39,7 +40,7 @@ def measure(device: str, run: Path) -> Entry:
 def in_words(entry: Entry) -> str:
     return (
         f"{'Solved' if entry['solved'] else 'Not solved'} after {entry['steps']:,} steps and "
-        f"{entry['seconds'] / 60:.1f} minutes on {entry['cores']} cores, which is "
+        f"{entry['seconds'] / 60:.1f} minutes on {several(entry['cores'], 'core')}, which is "
         f"{entry['steps'] / entry['seconds']:,.0f} steps a second with evaluation. The policy then "
         f"scored {entry['fresh_return']:+.1f} over {entry['games']} new games."
     )
