@@ -1,5 +1,6 @@
 """Random play and the user's rule, beside the policy."""
 
+import dataclasses
 import logging
 import threading
 from pathlib import Path
@@ -180,6 +181,14 @@ def test_the_lead_is_judged_episode_by_episode(policy, words):
     assert closing.against_rule(Yardstick.of([10, 20, 30, 40], policy), len(policy)).startswith(
         words
     )
+
+
+@pytest.mark.parametrize("disasters", [0, 3])
+def test_a_solved_run_says_why_its_interval_reaches_so_low(disasters):
+    solved = dataclasses.replace(train("CartPole-v1", steps=400), solved=True)
+    words = closing.scores(dataclasses.replace(solved, hidden_disasters=disasters))
+    said = "The interval's lower end allows for 3 rare disasters that training met." in words
+    assert said == bool(disasters)
 
 
 def test_the_chart_holds_its_lines_and_keeps_noise_small():

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from dqn_cli.display import number
+from dqn_cli.display import number, several
 
 if TYPE_CHECKING:
     from dqn_cli.inference.yardsticks import Yardstick
@@ -39,6 +39,9 @@ def scores(result: "Result") -> list[str]:
         "Its 95% interval is {} to {}, ".format(*map(number, result.best_ci95))
         + f"over {result.best_episodes:,} new episodes.",
     ]
+    if result.solved and result.hidden_disasters:  # otherwise the advice says so
+        disasters = several(result.hidden_disasters, "rare disaster")
+        sentences.append(f"The interval's lower end allows for {disasters} that training met.")
     if rule := result.yardsticks.get("baseline"):
         sentences.append(against_rule(rule, result.best_episodes))
     if result.goal is not None:
