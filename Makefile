@@ -33,6 +33,7 @@ bench-quick: .venv/installed-dev
 
 bench-learning: .venv/installed-dev
 	$(BIN)/python -m benchmarks.learning
+	$(BIN)/python -m benchmarks.field_ablation
 	$(BIN)/python -m benchmarks.held_out
 
 bench-field: .venv/installed-dev .venv-peers/installed
