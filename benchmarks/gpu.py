@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks import blocks, pong, process, results
+from benchmarks import atari, blocks, process, results
 
 TIMED_OUT, KILLED = 124, -9  # what `timeout` ends with
 GRACE = 3  # seconds
@@ -25,12 +25,12 @@ def equal_work() -> str:
 
 
 STAGES = {
-    "The GPU tests": Stage(120, "pytest -q -m gpu tests/test_devices.py", lambda: "Passed."),
+    "The GPU tests": Stage(120, "pytest -q -n 4 tests/test_gpu.py", lambda: "Passed."),
     "Equal work on Pong": Stage(140, "benchmarks --device cuda --parts work", equal_work),
     "Pong to +18": Stage(
         260,
-        "benchmarks.pong --device cuda",
-        lambda: pong.in_words(results.load()["ours"]["pong"]["cuda"]),
+        "benchmarks.atari --games Pong",
+        lambda: atari.in_words(results.load()["ours"]["atari"]["Pong"]),
     ),
 }
 

@@ -1,11 +1,9 @@
-"""Train Pong to +18 on all cores, and check the policy on new games. Fills docs/benchmarks.md.
+"""Train Pong to +18 on the CPU, and check the policy on new games. Fills docs/benchmarks.md.
 
-On the CPU the run is kept in runs/, and goes on from there if it was stopped.
+The run is kept in runs/, and goes on from there if it was stopped.
 """
 
-import argparse
 import sys
-import tempfile
 from pathlib import Path
 
 from benchmarks import blocks, ours, plot, process, results
@@ -14,18 +12,15 @@ from dqn_cli.display import several
 from dqn_cli.machine import cores
 from dqn_cli.storage.logs import read_rows
 
-GOAL, SEED = 18, 701
-NEW_RUN = "--env", "ALE/Pong-v5", "--until-return", GOAL, "--seed", SEED
-ON_GPU = "--device", "cuda", "--gpu-defaults", "--time-limit", "200s"
-GAMES = {"cpu": 50, "cuda": 16}
+GOAL, SEED, GAMES = 18, 702, 50
+NEW_RUN = "--env", "ALE/Pong-v5", "--until-return", GOAL, "--seed", SEED, "--device", "cpu"
 CURVES = "train/episode_return", "eval/return"
 
 
-def measure(device: str, run: Path) -> Entry:
-    hardware = ON_GPU if device == "cuda" else ("--device", "cpu")
-    flags = ("--resume", run) if run.exists() else (*NEW_RUN, *hardware, "--run-dir", run)
+def measure(run: Path) -> Entry:
+    flags = ("--resume", run) if run.exists() else (*NEW_RUN, "--run-dir", run)
     trained = process.run(ours.DQN, "train", *flags, "--json").output
-    check = "--episodes", GAMES[device], "--seed", SEED + ours.FRESH_SEED_OFFSET
+    check = "--episodes", GAMES, "--seed", SEED + ours.FRESH_SEED_OFFSET
     fresh = process.run(ours.DQN, "eval", "--checkpoint", run, *check, "--json").output
     rows = read_rows(run)
     curves = {
@@ -33,8 +28,8 @@ def measure(device: str, run: Path) -> Entry:
         for name in CURVES
     }
     entry = {name: trained[name] for name in ("steps", "seconds", "solved")}
-    entry |= {"fresh_return": fresh["mean"], "games": GAMES[device], "cores": cores(), **curves}
-    return entry | results.conditions(Path(sys.executable), ours.PACKAGES, device)
+    entry |= {"fresh_return": fresh["mean"], "games": GAMES, "cores": cores(), **curves}
+    return entry | results.conditions(Path(sys.executable), ours.PACKAGES, "cpu")
 
 
 def in_words(entry: Entry) -> str:
@@ -47,18 +42,11 @@ def in_words(entry: Entry) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.pong", description=__doc__)
-    parser.add_argument("--device", choices=GAMES, default="cpu")
-    device = parser.parse_args().device
     process.confine(None)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = process.ROOT / "runs" if device == "cpu" else Path(scratch)
-        entry = measure(device, folder / "bench-pong")
-    results.save("ours", "pong", device, entry)
+    results.save("ours", "pong", "cpu", entry := measure(process.ROOT / "runs" / "bench-pong"))
     print(in_words(entry))
-    if device == "cpu":
-        plot.pong(entry, GOAL, process.ROOT / "docs" / "images" / "pong.png")
-        blocks.fill(process.ROOT / "docs" / "benchmarks.md", "pong", in_words(entry))
+    plot.pong(entry, GOAL, process.ROOT / "docs" / "images" / "pong.png")
+    blocks.fill(process.ROOT / "docs" / "benchmarks.md", "pong", in_words(entry))
 
 
 if __name__ == "__main__":

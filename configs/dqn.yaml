@@ -2,6 +2,7 @@
 layer_norm: false
 dueling: false
 double: false
+prioritized: false
 n_steps: 1
 greedy_windows: false
 normalize_observations: false

@@ -1,4 +1,4 @@
-"""The GPU path: without a GPU on tensors that hold no data, and with one for real."""
+"""The GPU path without a GPU: on tensors that hold no data, and on those of the CPU."""
 
 import re
 import sys
@@ -14,23 +14,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
 from torch._subclasses.fake_tensor import FakeTensorMode
+from toy_envs import Quiz
 
 import dqn_cli
 from dqn_cli import engines
 from dqn_cli.agent.agent import Agent
-from dqn_cli.engines import torch_engine
+from dqn_cli.engines import torch_device, torch_engine
 from dqn_cli.engines.architecture import Architecture
 from dqn_cli.engines.base import Device
 from dqn_cli.engines.torch_device import Staging, TorchDevice
 from dqn_cli.envs.actions import ActionLayout
+from dqn_cli.envs.episodes import Episodes
 from dqn_cli.envs.group import Spaces
 from dqn_cli.envs.observations import ObservationLayout
-from dqn_cli.settings import Settings, loading
+from dqn_cli.settings import Settings, defaults, loading
 from dqn_cli.storage.logs import read_rows
 from dqn_cli.training import choices
 from dqn_cli.training.lifecycle import open_run
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 MIXED = gym.spaces.Dict(
     image=gym.spaces.Box(0, 255, (40, 40, 3), np.uint8),
     numbers=gym.spaces.Box(0, 1, (3,)),
@@ -151,17 +152,83 @@ def test_pinned_memory_is_not_overwritten_while_an_upload_may_read_it(uploads):
         assert all(x["done"] or x["staged"].equal(x["values"]) for x in pending)
 
 
-def test_gpu_defaults_are_asked_for_yield_to_flags_and_need_pictures():
-    with closing(choices.open_task("ALE/Pong-v5", {})) as task:
-        usual = choices.resolve(task, {})
-        textbook = choices.resolve(task, loading.gather({"preset": "dqn"}))
-        large = choices.resolve(task, {"gpu_defaults": True, "batch_size": 100})
-    assert (usual.n_envs, usual.cuda_graph, usual.bfloat16) == (16, False, None)
-    assert (large.n_envs, large.cuda_graph, large.bfloat16) == (128, True, True)
-    assert large.batch_size == 100
+@pytest.fixture
+def with_cuda(monkeypatch):
+    monkeypatch.setattr(torch_device, "available_devices", lambda: ["cuda", "cpu"])
+
+
+def resolved(env, **chosen):
+    with closing(choices.open_task(env, {})) as task:
+        return choices.resolve(task, loading.gather(chosen))
+
+
+def pictures():
+    return Quiz(MIXED["image"], [MIXED["image"].low, MIXED["image"].high])
+
+
+def test_gpu_defaults_are_asked_for_and_yield_to_flags(with_cuda):
+    usual, large = resolved(pictures), resolved(pictures, gpu_defaults=True, batch_size=100)
+    assert (usual.device, usual.captures, usual.n_envs) == ("cuda", False, 16)
+    assert (large.captures, large.n_envs, large.batch_size) == (True, 64, 100)
+
+
+def test_a_slow_environment_evaluates_less_even_if_it_shows_pictures(monkeypatch):
+    monkeypatch.setattr(defaults, "SLOW_STEP", 0)
+    assert [resolved(pictures, **x).eval_share for x in ({}, {"eval_share": 1})] == [0.06, 1]
+
+
+def test_the_defaults_for_pictures_follow_the_preset_and_the_hardware():
+    usual, textbook, large = (
+        resolved(pictures, device="cpu", **chosen)
+        for chosen in ({}, {"preset": "dqn"}, {"gpu_defaults": True})
+    )
+    assert (usual.n_envs, large.n_envs, large.captures) == (16, 64, False)
     assert (usual.hidden, textbook.hidden, textbook.convolutions) == ((256, 256), (512,), "nature")
+    assert usual.prioritized and not textbook.prioritized
     with pytest.raises(dqn_cli.InputError, match="for pictures"):
         dqn_cli.train("CartPole-v1", gpu_defaults=True)
+
+
+@pytest.mark.parametrize(("for_gpu", "seeds", "restarted"), [(False, 5, []), (True, 1, [0])])
+def test_a_gpu_never_waits_for_a_slow_seed_so_a_late_resume_restarts(for_gpu, seeds, restarted):
+    def episodes():
+        group = choices.open_task(lambda: Quiz(gym.spaces.Discrete(2), [0, 1]), {}).open(1)
+        group.seed_lasts = 5
+        return Episodes(group, Settings(gpu_defaults=for_gpu))
+
+    unbroken, resumed = episodes(), episodes()
+    unbroken.start()
+    for _ in range(22):
+        unbroken.start_step([0])
+        unbroken.finish_step()
+    resumed.restore(unbroken.state())
+    assert (unbroken.state().seeds_drawn, resumed.bring_back()) == (seeds, restarted)
+
+
+def test_one_capture_serves_all_smaller_batches_if_rows_are_independent(monkeypatch):
+    """The stand-in for a graph, like a real one, always computes on its first shape."""
+    made = []
+
+    def graph(function, tensors):
+        made.append(len(own := tensors["x"].clone()))
+
+        def replay(tensors):
+            own[: len(tensors["x"])] = tensors["x"]
+            return function({"x": own})
+
+        return replay
+
+    monkeypatch.setattr(torch_device, "_Graph", graph)
+    device = TorchDevice("cpu")
+    device._graph = True
+    for row_by_row, captured in (True, [3, 5]), (False, [3, 2, 5, 1]):
+        made.clear()
+        doubled = device.compile(lambda arrays: 2 * arrays["x"], row_by_row)
+        for rows in 3, 2, 5, 3, 1:
+            assert doubled({"x": np.full(rows, rows)}).tolist() == [2 * rows] * rows
+        assert made == captured
+        doubled({"x": np.ones(1), "mask": np.ones(1)})
+        assert made == [*captured, 1]
 
 
 class Roomy(Device):
@@ -203,53 +270,3 @@ def test_the_default_replay_of_a_mac_fits_mps(shape, monkeypatch):
         size = choices.resolve(task, {"device": "cpu"}).buffer_size
     replay = dqn_cli.ReplayBuffer(size, task.spaces.fields, device=Roomy("mps"))
     assert 0.95 * 2**31 < replay.observations["image0"].size < 2**31
-
-
-@pytest.mark.gpu
-@needs_cuda
-@pytest.mark.parametrize("cuda_graph", [False, True])
-@pytest.mark.parametrize("preset", [None, "prioritized", "c51"])
-def test_cuda_learns_what_the_cpu_does(preset, cuda_graph):
-    chosen = {"preset": preset, "steps": 800, "learning_starts": 400, "eval_every": 0}
-    chosen |= {"exploration_final_eps": 1, "learning_rate": 1e-4, "n_steps": 1}
-    on_cpu = load_file(dqn_cli.train("Taxi-v4", **chosen).checkpoint)
-    run = dqn_cli.train("Taxi-v4", device="cuda", cuda_graph=cuda_graph, **chosen)
-    for key, values in load_file(run.checkpoint).items():
-        assert np.abs(values - on_cpu[key]).sum() <= 2e-4 * values.size, key
-    assert dqn_cli.train(resume=run.run_dir, steps=1200, device="cpu").steps == 1200
-
-
-@pytest.mark.gpu
-@needs_cuda
-@pytest.mark.parametrize("cuda_graph", [False, True])
-def test_pong_runs_on_cuda(cuda_graph):
-    chosen = {"preset": "rainbow", "steps": 2000, "learning_starts": 1000, "eval_every": 0}
-    run = dqn_cli.train("ALE/Pong-v5", cuda_graph=cuda_graph, train_freq=4, **chosen)
-    assert (run.device, run.updates) == ("cuda", 250)
-    assert np.isfinite(dqn_cli.load(run.checkpoint).q_values(np.zeros((84, 84), np.uint8))).all()
-
-
-@pytest.mark.gpu
-@needs_cuda
-def test_captured_acting_follows_the_weights_and_the_frames():
-    chosen = {"gpu_defaults": True, "device": "cuda", "n_envs": 8, "buffer_size": 2000}
-    with open_run("ALE/Pong-v5", None, chosen | {"learning_starts": 64}, *[None] * 3, []) as run:
-        agent = run.agent
-        for _ in range(40):
-            run.episodes.start_step(agent.actions)
-            agent.act(step := run.episodes.finish_step())
-            agent.store(step)
-            agent.learn()
-            uncaptured = agent.q.engine.predict("online", agent.actor.inputs)[..., 0].cpu()
-            np.testing.assert_allclose(agent.actor.outputs(), uncaptured, atol=0.02)
-        assert agent.learner.updates == 8
-
-
-@pytest.mark.gpu
-@needs_cuda
-def test_a_replay_on_cuda_is_made_of_gpu_tensors_and_must_fit():
-    replay = dqn_cli.ReplayBuffer(16, MIXED["numbers"], device="cuda")
-    replay.add([1, 2, 3], 0, 1.0, [4, 5, 6], False, False)
-    assert all(part.is_cuda for part in replay.sample(2))
-    with pytest.raises(dqn_cli.InputError, match="--buffer-size"):
-        dqn_cli.ReplayBuffer(10**9, MIXED["image"], device="cuda")

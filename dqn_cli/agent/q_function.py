@@ -18,7 +18,9 @@ class QFunction:
         self.chooser = make_chooser(engine.device, engine.architecture.parts)
         self.gap_share = settings.gap_share  # of each gap between outputs, what learning added
         self._on_device = {
-            (network, noise): engine.device.compile(partial(self._values, network, noise))
+            (network, noise): engine.device.compile(
+                partial(self._values, network, noise), row_by_row=True
+            )
             for network in NETWORKS
             for noise in (False, True)
         }

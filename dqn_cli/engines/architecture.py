@@ -14,6 +14,7 @@ from dqn_cli.envs.memory import Memory
 from dqn_cli.envs.observations import Array, ObservationLayout
 from dqn_cli.errors import InputError
 from dqn_cli.settings import Settings
+from dqn_cli.settings.schema import BUILT_IN_NETWORKS
 from dqn_cli.usercode import Name
 
 Weights = dict[str, np.ndarray]
@@ -290,7 +291,7 @@ def is_noise(name: str) -> bool:
 
 def own_network(network: str) -> Name | None:
     """The user's code that the setting names, or None for one of our networks."""
-    if network in ("auto", "mlp", "conv"):
+    if network in BUILT_IN_NETWORKS:
         return None
     if (name := Name.of(network)).kind != "file":
         raise InputError(

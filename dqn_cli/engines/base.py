@@ -20,6 +20,7 @@ ADAM_EPSILON = 1e-8
 
 Arrays = TypeVar("Arrays", bound=tuple | dict)
 """A dict of arrays, or a named tuple of them in which some may be None."""
+OnArrays = Callable[[Any], Any]
 
 
 class EngineState(msgspec.Struct):
@@ -68,8 +69,11 @@ class Device:
     def get_all(self, fields: Observations) -> Observations:
         return {name: self.get(values) for name, values in fields.items()}
 
-    def compile(self, function: Callable[[Arrays], Any]) -> Callable[[Arrays], Any]:
-        """Turn a function of arrays on the device into one of host arrays."""
+    def compile(self, function: OnArrays, row_by_row: bool = False) -> OnArrays:
+        """Turn a function of `Arrays` on the device into one of host arrays.
+
+        With `row_by_row`, each row of its result depends on that row of its arrays alone.
+        """
         return function
 
 

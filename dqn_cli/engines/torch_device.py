@@ -1,14 +1,16 @@
 """Arrays as torch tensors. All that is particular to CUDA is in this file."""
 
+import contextlib
 import copy
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
-from dqn_cli.engines.base import Arrays, Device
+from dqn_cli.engines import kernels
+from dqn_cli.engines.base import Arrays, Device, OnArrays
 from dqn_cli.envs.observations import Array
 
 GRAPH_WARM_UP = 3
@@ -23,6 +25,33 @@ def available_devices() -> list[Any]:
         "cpu": True,
     }
     return [name for name in found if found[name]]
+
+
+def has_bfloat16(name: str) -> bool:
+    """Hardware that lacks it emulates it, which is slower than float32."""
+    if name == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return name == "cpu" and kernels.cpu_features().get("avx512bf16", False)
+
+
+@contextlib.contextmanager
+def repeatable() -> Iterator[None]:
+    """Keep cuDNN to the convolutions that add up in a fixed order, and from choosing by timing."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
+
+
+def add_to_rows(totals: torch.Tensor, rows: torch.Tensor, values: torch.Tensor) -> None:
+    """`totals[rows] += values`, for rows that repeat. Each device has a call with a fixed order."""
+    if totals.is_cuda:
+        totals.index_put_((rows,), values, accumulate=True)
+    else:
+        totals.index_add_(0, rows, values)
 
 
 class TorchDevice(Device):
@@ -66,23 +95,33 @@ class TorchDevice(Device):
         return values.index_select(-1, columns)
 
     def sum_into_columns(self, columns: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        columns = columns.long().clip(0, values.shape[1] - 1)
-        return torch.zeros_like(values).scatter_add_(1, columns, values)
+        (rows, width), sums = values.shape, values.new_zeros(values.numel())
+        starts = width * torch.arange(rows, device=self.name)[:, None]
+        add_to_rows(sums, (starts + columns.long().clip(0, width - 1)).ravel(), values.ravel())
+        return sums.view(rows, width)
 
     def free_bytes(self) -> int:
-        return torch.cuda.mem_get_info(self.name)[0] if self._cuda else super().free_bytes()
+        if not self._cuda:
+            return super().free_bytes()
+        gc.collect()  # an earlier run in this process may still hold its replay
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(self.name)[0]
 
-    def compile(self, function: Callable[[Arrays], Any]) -> Callable[[Arrays], Any]:
-        graphs: dict[int, _Graph] = {}
+    def compile(self, function: OnArrays, row_by_row: bool = False) -> OnArrays:
+        by_fields: dict[frozenset[str], dict[int, _Graph]] = {}  # and then by rows
 
-        def run(arrays: Arrays) -> Any:
+        def run(arrays: Any) -> Any:
             tensors = self.put_all(arrays)
             if not self._graph:
                 return function(tensors)
-            rows = len(_listed(tensors)[0])
-            if rows not in graphs:
-                graphs[rows] = _Graph(function)
-            return graphs[rows](tensors)
+            fields = frozenset(tensors if isinstance(tensors, dict) else ())  # a mask may be absent
+            graphs, rows = by_fields.setdefault(fields, {}), len(_listed(tensors)[0])
+            # A capture is slow, and evaluation has fewer rows whenever an episode ends.
+            size = min((n for n in graphs if n >= rows), default=rows) if row_by_row else rows
+            if size not in graphs:
+                graphs[size] = _Graph(function, tensors)
+            result = graphs[size](tensors)
+            return result[:rows] if row_by_row else result
 
         return run
 
@@ -110,27 +149,27 @@ class Staging:
 class _Graph:
     """Runs a function a few times on a side stream, then captures it and replays the capture."""
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: OnArrays, tensors: tuple | dict) -> None:
         self._function, self._calls, self._side = function, 0, torch.cuda.Stream()
+        self._inputs = copy.deepcopy(tensors)  # the caller may keep its own
 
     def __call__(self, tensors: tuple | dict) -> Any:
+        for own, tensor in zip(_listed(self._inputs), _listed(tensors), strict=True):
+            if tensor is not None:
+                own[: len(tensor)] = tensor
         self._calls += 1
         if self._calls <= GRAPH_WARM_UP:
-            side = self._side
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
-                result = self._function(tensors)
-            torch.cuda.current_stream().wait_stream(side)
+            self._side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._side):
+                result = self._function(self._inputs)
+            torch.cuda.current_stream().wait_stream(self._side)
             return result
         if self._calls == GRAPH_WARM_UP + 1:
-            # The caller may keep its tensors, so the graph must have its own.
-            self._inputs, self._graph = copy.deepcopy(tensors), torch.cuda.CUDAGraph()
+            self._graph = torch.cuda.CUDAGraph()
             gc.collect()  # a finished run's graph must not be freed in the middle of a capture
-            with torch.cuda.graph(self._graph, stream=self._side):
+            # The user's other threads may go on using the GPU meanwhile.
+            with torch.cuda.graph(self._graph, None, self._side, "thread_local"):
                 self._result = self._function(self._inputs)
-        for captured, tensor in zip(_listed(self._inputs), _listed(tensors), strict=True):
-            if tensor is not None:
-                captured.copy_(tensor)
         self._graph.replay()
         return self._result
 

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from dqn_cli.engines import kernels
 from dqn_cli.engines.architecture import Architecture, Weights
 from dqn_cli.engines.base import ADAM_EPSILON, MOMENTS, NETWORKS, Device, EngineState, Network
-from dqn_cli.engines.torch_device import TorchDevice
+from dqn_cli.engines.torch_device import TorchDevice, add_to_rows, has_bfloat16, repeatable
 from dqn_cli.engines.torch_network import QNetwork
 from dqn_cli.envs.observations import Array, Observations
 from dqn_cli.settings import Settings
@@ -54,19 +53,20 @@ class TorchEngine:
         self._table_gradient = torch.zeros_like(first.table)
         self._updates = torch.zeros((), device=settings.device)
         self._looked_up: Any = None
-        self._captures = settings.cuda_graph and settings.device == "cuda"
 
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
         s, threads, random = self._settings, torch.get_num_threads(), self._random()
         before = random.get_rng_state()
-        torch.set_num_threads(s.threads or 1)
+        # Beside a GPU, more threads would only take cores from the environments.
+        torch.set_num_threads(s.threads if s.threads and s.device == "cpu" else 1)
         torch.manual_seed(s.seed + 1)  # the seed itself made the first weights
         # Once it has freed so large a block, glibc keeps smaller ones. Else each batch of pictures
         # gets fresh pages, at a sixth of the time.
         np.empty(LARGEST_KEPT_BLOCK, np.uint8)
         try:
-            yield
+            with repeatable():
+                yield
         finally:
             torch.set_num_threads(threads)
             random.set_rng_state(before)
@@ -101,7 +101,8 @@ class TorchEngine:
         if self._looked_up is not None:
             # A row looked up twice is updated twice, alike, which keeps every shape fixed.
             rows, shares = self._rows.ravel(), found[-1].flatten(0, 1)
-            gradients.append(self._table_gradient.index_add_(0, rows, shares)[rows])
+            add_to_rows(self._table_gradient, rows, shares)
+            gradients.append(self._table_gradient[rows])
             self._table_gradient.index_fill_(0, rows, 0)
             norm = None if norm is None else norm + (gradients[1] * shares).sum()
             for tensors, part in zip((weights, means, squares), parts, strict=True):
@@ -113,7 +114,7 @@ class TorchEngine:
                 gradient.mul_(clip)
         adam(
             weights, gradients, means, squares, [], steps,
-            fused=True, capturable=self._captures, amsgrad=False, maximize=False,
+            fused=True, capturable=self._settings.captures, amsgrad=False, maximize=False,
             lr=self._settings.learning_rate, beta1=0.9, beta2=0.999, eps=ADAM_EPSILON,
             weight_decay=self._settings.weight_decay, decoupled_weight_decay=True,
         )  # fmt: skip
@@ -181,7 +182,7 @@ class TorchEngine:
 def _device(settings: Settings) -> Device:
     """On the CPU the replay and the TD rule stay in NumPy, whose small operations cost less."""
     on_cpu = settings.device == "cpu"
-    return Device() if on_cpu else TorchDevice(settings.device, settings.cuda_graph)
+    return Device() if on_cpu else TorchDevice(settings.device, settings.captures)
 
 
 def _tensors(inputs: Observations) -> Observations:
@@ -199,7 +200,6 @@ def _flatten(module: torch.nn.Module) -> Tensor:
 
 
 def _in_bfloat16(settings: Settings) -> bool:
-    """A CPU that lacks it emulates it, which is slower than float32."""
     if settings.bfloat16 is not None:
         return settings.bfloat16
-    return settings.device == "cpu" and kernels.cpu_features().get("avx512bf16", False)
+    return (settings.device == "cpu" or settings.gpu_defaults) and has_bfloat16(settings.device)

@@ -39,6 +39,8 @@ class OwnValues(nn.Module):
         frames = (a.frame_stack,) if a.frame_stack > 1 else ()
         self._shapes = {leaf: (*frames, *leaf.shape) for leaf in layout.leaves}
         self._shapes |= {layout.members[name][0]: shape for name, shape in a.images.items()}
+        first_rows = torch.as_tensor(layout.categories.first_rows)
+        self.register_buffer("first_rows", first_rows, persistent=False)
         make, shape, count = usercode.load(factory), _by_name(self._shapes), a.actions * a.atoms
         examples = {
             leaf: torch.zeros(2, *each, dtype=torch.long if leaf.kind == "indices" else None)
@@ -63,7 +65,7 @@ class OwnValues(nn.Module):
             field = numbers if kind == "numbers" else inputs[kind].long()
             field = field.reshape(-1, self._frames, *layout.fields[kind].shape)
             if kind == "indices":
-                field = field - torch.as_tensor(layout.categories.first_rows, device=field.device)
+                field = field - self.first_rows
             for leaf, values in zip(leaves, field.split([x.size for x in leaves], 2), strict=True):
                 arrays[leaf] = values.reshape(-1, *self._shapes[leaf]).contiguous()
         ordered = {leaf: arrays[leaf] for leaf in layout.leaves}

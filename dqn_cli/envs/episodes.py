@@ -1,6 +1,7 @@
 """The running episodes of training: reset as they end, and brought back after a stop."""
 
 import collections
+import math
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -65,8 +66,13 @@ class Episodes:
         self.group, self._settings = group, settings
         self._copies = list(range(group.size))
         self._clock = self._seeds_drawn = 0
+        self._seed_lasts, most_ticks = group.seed_lasts, MAX_LOGGED_ACTIONS
+        if settings.gpu_defaults and 0 < group.seed_lasts < math.inf:
+            # A GPU would wait for these slow seeds as long as it learns. It does without them,
+            # and so a late resume restarts the episodes.
+            self._seed_lasts, most_ticks = math.inf, int(group.seed_lasts)
         self._log: collections.deque[tuple[Choice, ...]] = collections.deque(
-            maxlen=min(MAX_LOGGED_ACTIONS, MAX_LOG_SIZE // (group.size * parts))
+            maxlen=min(most_ticks, MAX_LOG_SIZE // (group.size * parts))
         )
         self._seeds = [0] * group.size
         self._seeded_at = [0] * group.size
@@ -90,7 +96,7 @@ class Episodes:
         returns = list(map(operator.add, self._returns, result.rewards))
         if ended:
             done = [Episode(returns[i], now - self._began_at[i], result.endings[i]) for i in ended]
-            latest = with_rows(latest, ended, self._begin(ended, now, self.group.seed_lasts))
+            latest = with_rows(latest, ended, self._begin(ended, now, self._seed_lasts))
             self.finished += done
             for copy in ended:
                 returns[copy] = 0.0
@@ -101,7 +107,7 @@ class Episodes:
 
         rewards, terminal = result.rewards, result.terminated
         if self._settings.clip_rewards:
-            rewards = [max(-1.0, min(1.0, reward)) for reward in rewards]
+            rewards = [-1.0 if x < -1 else 1.0 if x > 1 else x for x in rewards]
         if result.life_lost and self._settings.life_loss_ends:
             terminal = list(map(operator.or_, terminal, result.life_lost))
         return Step(

@@ -31,21 +31,22 @@ IMAGE = {
     "exploration_top_eps": 0.1,
     "n_steps": 8,
     "advantage_learning": 0.85,
-    "priority_beta_steps": 2_000_000,
+    "prioritized": True,
+    "priority_beta_steps": 50_000_000,
+    "eval_share": 0.1,
     "average_steps": 400_000,
     "patience": 1_000_000,
 }
 LARGE_CONVOLUTIONS = {"hidden": (512,), "learning_rate": 2.5e-4}
 # As many replayed samples for each step as above, in fewer and larger calls.
 GPU_IMAGE = {
-    "n_envs": 128,
+    "n_envs": 64,
     "batch_size": 256,
     "train_freq": 32,
     "convolutions": "nature",
     "hidden": (512, 256),
-    "learning_starts": 20_000,
     "target_update_interval": 2048,
-    "bfloat16": True,
+    "exploration_steps": 40_000,
     "cuda_graph": True,
 }
 # The frame skip already holds each action.
@@ -125,6 +126,7 @@ OFFLINE: dict[str, Any] = {
     "target_update_interval": LOGGED_SYNC_UPDATES,
     "n_steps": 1,
     "double": True,
+    "prioritized": False,
     "advantage_learning": 0.0,
     "average_steps": 2000,
     "patience": None,

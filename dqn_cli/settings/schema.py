@@ -14,6 +14,7 @@ REPLAY, EXPLORATION, EVALUATION, HARDWARE = (
     "Evaluation and saving",
     "Hardware",
 )
+BUILT_IN_NETWORKS = ("auto", "mlp", "conv")
 
 
 def about(group: str, description: str) -> Meta:
@@ -214,14 +215,19 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "Processes (threads, for Atari) that step environments. Unset: some, if a step is "
         "slow.")] = None
     threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, about(HARDWARE,
-        "Threads of the torch engine. Unset: 1, or up to 8 for images.")] = None
+        "Threads of the torch engine on the CPU. Unset: 1, or up to 8 for images.")] = None
     cuda_graph: Annotated[bool, about(HARDWARE,
         "Capture updates and acting as CUDA graphs. Not yet run on a GPU.")] = False
     bfloat16: Annotated[bool | None, about(HARDWARE,
-        "Train the layers that read pictures in bfloat16. Unset: on a CPU that has it.")] = None
+        "Train the layers that read pictures in bfloat16. Unset: on a CPU that has it, and with "
+        "gpu_defaults on a GPU that has it.")] = None
     gpu_defaults: Annotated[bool, about(HARDWARE,
         "For pictures, take the defaults that are meant to keep a GPU busy. Not yet run on a "
         "GPU.")] = False
+
+    @property
+    def captures(self) -> bool:
+        return self.cuda_graph and self.device == "cuda"
 
     @property
     def atoms_per_action(self) -> int:
@@ -271,7 +277,7 @@ def refuse_contradictions(settings: Settings) -> None:
             s.read_observations in ("board", "list") and s.network != "auto"
         ),
         "network_gives_values needs --network file.py:factory, and no noisy layers.": (
-            s.network_gives_values and (s.noisy or s.network in ("auto", "mlp", "conv"))
+            s.network_gives_values and (s.noisy or s.network in BUILT_IN_NETWORKS)
         ),
         "until_return needs evaluations, but eval_every is 0. Drop one.": (
             s.until_return is not None and s.eval_every == 0

@@ -23,7 +23,7 @@ RECIPE: dict[str, Any] = {
     "gamma": 0.97, "n_steps": 1, "advantage_learning": 0.5,
     "target_update_interval": ROUND, "tau": 1.0, "learning_starts": 0, "average_steps": 0,
     "scale_values": True, "center_values": False, "price_penalties": False,
-    "blur_recorded": False, "cuda_graph": False,
+    "blur_recorded": False,
 }  # fmt: skip
 
 
