@@ -42,15 +42,15 @@ def table(entries: dict[str, Entry]) -> str:
         [
             game,
             number(GAMES[game][0]),
-            number(entry["best_return"]),
-            " to ".join(map(number, entry["best_ci95"])),
+            number(entry["best_return"]) if entry["best_ci95"] else "not tested",
+            " to ".join(map(number, entry["best_ci95"] or [])),
             entry["best_episodes"],
             "yes" if entry["solved"] else "no",
             f"{entry['seconds']:.0f}",
             f"{entry['steps']:,}",
         ]
         for game in GAMES
-        if (entry := entries.get(game)) and entry["best_ci95"]
+        if (entry := entries.get(game))
     ]
     return blocks.table(header, rows)
 

@@ -40,7 +40,8 @@ A grid is a small array with a height and a width that is not read as a
 defaults for images. Large convolutions are `nature` and `residual`, and so those of a preset.
 The last six columns come on top of the others. They are for actions in parts, for `--memory` on
 numbers or discrete values, for a run on numbers with `--eval-env-arg`, for
-[pictures on a GPU](gpu.md), and for `--data` with an environment and without. An empty cell keeps the default above.
+[pictures on a GPU](gpu.md), and for `--data` with an environment and without.
+An empty cell keeps the default above.
 """
 
 
