@@ -53,7 +53,8 @@ def microseconds_a_step() -> float:
         stack.enter_context(mock.patch.object(Learner, "_descend", NoUpdate))
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         flags: Any = {"gpu_defaults": True, "device": "cpu", "buffer_size": SLOTS, "eval_every": 0}
-        flags |= {"n_envs": COPIES}
+        # Saves come by the clock, so ten times as often for each step as beside a GPU.
+        flags |= {"n_envs": COPIES, "checkpoint_every": 0}
         dqn_cli.train("ALE/Pong-v5", steps=STEPS, run_dir=folder, on_progress=read, **flags)
     (first, began), *_, (last, ended) = readings
     return 1e6 * (ended - began) / (last - first)
