@@ -166,10 +166,13 @@ def pictures():
     return Quiz(MIXED["image"], [MIXED["image"].low, MIXED["image"].high])
 
 
-def test_gpu_defaults_are_asked_for_and_yield_to_flags(with_cuda):
+def test_gpu_defaults_are_asked_for_and_yield_to_flags(with_cuda, monkeypatch):
     usual, large = resolved(pictures), resolved(pictures, gpu_defaults=True, batch_size=100)
     assert (usual.device, usual.captures, usual.n_envs) == ("cuda", False, 16)
     assert (large.captures, large.n_envs, large.batch_size) == (True, 64, 100)
+    for has_it in True, False:
+        monkeypatch.setattr(torch_engine, "has_bfloat16", lambda name, has_it=has_it: has_it)
+        assert [*map(torch_engine._in_bfloat16, (usual, large))] == [False, has_it]
 
 
 def test_a_slow_environment_evaluates_less_even_if_it_shows_pictures(monkeypatch):

@@ -48,12 +48,13 @@ KINDS = {
 }
 
 
+@pytest.mark.parametrize("cuda_graph", [False, True])
 @pytest.mark.parametrize("preset", [None, "prioritized", "c51"])
-def test_cuda_learns_what_the_cpu_does(preset):
+def test_cuda_learns_what_the_cpu_does(preset, cuda_graph):
     chosen = {"preset": preset, "steps": 800, "learning_starts": 400, "eval_every": 0}
     chosen |= {"exploration_final_eps": 1, "learning_rate": 1e-4, "n_steps": 1}
     on_cpu = load_file(dqn_cli.train("Taxi-v4", **chosen).checkpoint)
-    run = dqn_cli.train("Taxi-v4", device=CUDA, cuda_graph=True, **chosen)
+    run = dqn_cli.train("Taxi-v4", device=CUDA, cuda_graph=cuda_graph, **chosen)
     for key, values in load_file(run.checkpoint).items():
         assert np.abs(values - on_cpu[key]).sum() <= 2e-4 * values.size, key
     assert dqn_cli.train(resume=run.run_dir, steps=1200, device="cpu").steps == 1200
@@ -73,6 +74,14 @@ def test_so_does_learning_from_a_log(env):
     chosen = {"data": "log-v0", "device": CUDA, "steps": 200, "hidden": 32}
     runs = (dqn_cli.train(env, cuda_graph=captured, **chosen) for captured in (True, False))
     assert_same_weights(*runs)
+
+
+@pytest.mark.parametrize("cuda_graph", [False, True])
+def test_pong_runs_on_cuda(cuda_graph):
+    chosen = {"preset": "rainbow", "steps": 2000, "learning_starts": 1000, "eval_every": 0}
+    run = dqn_cli.train("ALE/Pong-v5", cuda_graph=cuda_graph, train_freq=4, **chosen)
+    assert (run.device, run.updates) == (CUDA, 250)
+    assert np.isfinite(dqn_cli.load(run.checkpoint).q_values(np.zeros((84, 84), np.uint8))).all()
 
 
 @pytest.mark.parametrize("preset", [None, "rainbow"])
@@ -101,8 +110,8 @@ def test_captured_acting_follows_the_weights_and_the_frames_for_any_number_of_ro
             agent.learn()
             inputs = {name: x[step_number % 8 :] for name, x in agent.actor.inputs.items()}
             uncaptured = agent.q.engine.predict("online", inputs)[..., 0].cpu()
-            np.testing.assert_allclose(agent.q.values("online", inputs), uncaptured, atol=0.05)
-        assert agent.learner.updates
+            np.testing.assert_allclose(agent.q.values("online", inputs), uncaptured, atol=0.02)
+        assert agent.learner.updates == 8
 
 
 def test_a_network_may_branch_on_its_input(tmp_path):
