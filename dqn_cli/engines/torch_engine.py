@@ -182,7 +182,7 @@ class TorchEngine:
 def _device(settings: Settings) -> Device:
     """On the CPU the replay and the TD rule stay in NumPy, whose small operations cost less."""
     on_cpu = settings.device == "cpu"
-    return Device() if on_cpu else TorchDevice(settings.device, settings.captures)
+    return Device() if on_cpu else TorchDevice(settings.device, settings.cuda_graph)
 
 
 def _tensors(inputs: Observations) -> Observations:

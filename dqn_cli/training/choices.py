@@ -140,7 +140,7 @@ def resolve(
     task: Task, chosen: dict[str, Any], resuming: bool = False, data: DataSet | None = None
 ) -> Settings:
     """Lay the user's choices over the defaults for this task, and settle what was left to us."""
-    values = _defaults(task.spaces, task.play, chosen, task)
+    values = _defaults(task.spaces, task.play, chosen, task.fixed_copies, bool(task.atari))
     if data:
         data.refuse_misfit(task.spaces, Settings(**chosen))
         values |= defaults.HEAD_START
@@ -192,13 +192,17 @@ def _most_slots(spaces: Spaces, chosen: dict[str, Any]) -> int:
 
 
 def _defaults(
-    spaces: Spaces, play: Play, chosen: dict[str, Any], task: Task | None = None
+    spaces: Spaces,
+    play: Play,
+    chosen: dict[str, Any],
+    fixed_copies: int | None = None,
+    is_atari: bool = False,
 ) -> dict[str, Any]:
     layout, memory = spaces.observations, chosen.get("memory", False)
     fields = as_seen_by_network(spaces, memory).fields
     kind: defaults.Kind = "numbers" if "numbers" in fields else "table"
     if layout.of_kind("image"):
-        kind = "atari" if task and task.atari else "image"
+        kind = "atari" if is_atari else "image"
     elif layout.boards:
         kind = "player" if any(leaf.has_player for leaf in layout.leaves) else "board"
     elif spaces.items and spaces.items.are_actions:
@@ -207,20 +211,20 @@ def _defaults(
         kind = "grid"
     held_out, table_rows = bool(chosen.get("eval_env_args")), int(layout.categories.sizes.sum())
     values = defaults.for_task(kind, spaces.actions.in_parts, held_out, memory, table_rows)
-    return values | _picture_defaults(spaces, chosen, task)
+    return values | _picture_defaults(spaces, chosen, fixed_copies)
 
 
-def _picture_defaults(spaces: Spaces, chosen: dict[str, Any], task: Task | None) -> dict[str, Any]:
+def _picture_defaults(
+    spaces: Spaces, chosen: dict[str, Any], fixed_copies: int | None
+) -> dict[str, Any]:
     """Those that follow from the user's other choices."""
-    for_gpu = chosen.get("gpu_defaults")
-    if not spaces.observations.of_kind("image"):
-        if for_gpu:
-            raise InputError("gpu_defaults are for pictures, and this task shows none. Drop it.")
-        return {}
-    if not for_gpu:
-        return {} if chosen.get("convolutions", "light") == "light" else defaults.LARGE_CONVOLUTIONS
-    copies = task and task.fixed_copies
-    return defaults.GPU_IMAGE | ({"n_envs": copies} if copies else {})
+    has_pictures = spaces.observations.of_kind("image")
+    if not chosen.get("gpu_defaults"):
+        is_large = has_pictures and chosen.get("convolutions", "light") != "light"
+        return defaults.LARGE_CONVOLUTIONS if is_large else {}
+    if not has_pictures:
+        raise InputError("gpu_defaults are for pictures, and this task shows none. Drop it.")
+    return defaults.GPU_IMAGE | ({"n_envs": fixed_copies} if fixed_copies else {})
 
 
 def warn_if_too_short(settings: Settings, steps_done: int) -> None:
