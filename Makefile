@@ -27,6 +27,7 @@ kills: .venv/installed-dev
 
 bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.cores
 
 bench-quick: .venv/installed-dev
 	$(BIN)/python -m benchmarks --only ours

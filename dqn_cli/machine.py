@@ -35,6 +35,13 @@ def free_bytes() -> int:
     return min([psutil.virtual_memory().available, *(limit - used for (limit,) in limits)])
 
 
+def room_for_twins() -> int:
+    """How many more processes of this one's size would fit in memory."""
+    import psutil
+
+    return free_bytes() // psutil.Process().memory_info().rss
+
+
 def shell_command(*words: object) -> str:
     """A command as the user can paste it. Windows knows only double quotes."""
     texts = [str(word) for word in words]

@@ -1,6 +1,7 @@
 """Worker processes, and the simulator that opens only once."""
 
 import contextlib
+import math
 import os
 import random
 import signal
@@ -17,7 +18,9 @@ from toy_envs import BRIEF, Gate, Licensed, Stroll, assert_same_weights, in_file
 import dqn_cli
 from dqn_cli import InputError, RunError
 from dqn_cli.envs.task import Task
+from dqn_cli.inference.apart import play_apart
 from dqn_cli.settings import Settings
+from dqn_cli.storage import checkpoint
 
 
 @pytest.fixture(autouse=True)
@@ -137,3 +140,16 @@ def test_a_worker_gets_the_time_to_close_its_environments():
     parent = os.getpid()
     train(Slow, workers=1, n_envs=1, steps=8)
     assert Path("closed").exists()
+
+
+def test_episodes_played_apart_come_in_order_and_only_up_to_the_first_unfinished_one():
+    policy = checkpoint.load(train(Stroll, **BRIEF).checkpoint)
+    task = Task(lambda: Stroll(lengths=[3, 7, 10**9]), Settings(workers=3))
+    lengths = {seed: np.random.default_rng(seed).choice([3, 7, 10**9]) for seed in range(30)}
+    short = [seed for seed, length in lengths.items() if length < 10]
+    seeds = [*short[:7], max(lengths, key=lengths.get), *short[7:]]
+    with contextlib.closing(task.open(6)) as group:
+        capped = play_apart(policy, task.spaces, group, seeds, 20, math.inf)
+        in_time = play_apart(policy, task.spaces, group, seeds, 10**9, time.monotonic() + 1)
+    assert [episode.length for episode in capped] == [min(lengths[seed], 20) for seed in seeds]
+    assert in_time == capped[:7]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from dqn_cli import __version__
+from dqn_cli import __version__, processes
 from dqn_cli.cli import (
     compare_command,
     eval_command,
@@ -58,6 +58,7 @@ def main() -> None:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every character
         sys.stdout.reconfigure(errors="replace")
+    processes.is_own_program = True
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     try:
         app(prog_name="dqn")

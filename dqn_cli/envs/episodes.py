@@ -3,6 +3,7 @@
 import collections
 import math
 import operator
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -81,6 +82,7 @@ class Episodes:
         self.observations: Observations = {}
         self.finished: list[Episode] = []
         self._actions: list[Choice] = []
+        self.waits = collections.deque([0.0], maxlen=64)  # seconds, for each of the latest ticks
 
     def start(self) -> None:
         self.observations = self._begin(self._copies, 0)
@@ -91,7 +93,9 @@ class Episodes:
 
     def finish_step(self) -> Step:
         """Wait for the step, and reset the copies that end. If one raises, nothing has changed."""
+        began = time.perf_counter()
         result, now = self.group.receive(), self._clock + 1
+        self.waits.append(time.perf_counter() - began)
         latest, ended = result.observations, list(result.endings)
         returns = list(map(operator.add, self._returns, result.rewards))
         if ended:
@@ -122,21 +126,29 @@ class Episodes:
 
     def bring_back(self) -> list[int]:
         """Play the running episodes again. Restart those that turn out otherwise, and list them."""
+        if lost := self.not_repeated_by(self.group):
+            lost = self._copies if self.group.seeds_together else lost
+            self.observations = with_rows(self.observations, lost, self._begin(lost, self._clock))
+            for copy in lost:
+                self._returns[copy] = 0.0
+        return lost
+
+    def not_repeated_by(self, group: EnvGroup) -> list[int]:
+        """Play the running episodes again in this group, and list those that turn out otherwise."""
         wanted = self.observations
         seen = {name: np.empty_like(values) for name, values in wanted.items()}
-        returns = self._play_again(seen) if self._is_worth_replaying() else {}
-        lost = [
+        returns = self._play_again(group, seen) if self._is_worth_replaying() else {}
+        return [
             copy
             for copy in self._copies
             if returns.get(copy) != self._returns[copy]
             or not all(np.array_equal(wanted[name][copy], seen[name][copy]) for name in seen)
         ]
-        if lost:
-            lost = self._copies if self.group.seeds_together else lost
-            self.observations = with_rows(wanted, lost, self._begin(lost, self._clock))
-            for copy in lost:
-                self._returns[copy] = 0.0
-        return lost
+
+    def move_to(self, group: EnvGroup) -> None:
+        """Take the step that has been started, and all later ones, in a group that stands alike."""
+        self.group = group
+        self.start_step(self._actions)
 
     def state(self) -> EpisodesState:
         ages = [self._clock - tick for tick in self._seeded_at]
@@ -182,7 +194,7 @@ class Episodes:
             return True
         return self._clock - self._seeded_at[0] <= 2 * self.longest_running()
 
-    def _play_again(self, seen: Observations) -> dict[int, float]:
+    def _play_again(self, group: EnvGroup, seen: Observations) -> dict[int, float]:
         """The return of each copy that got through its log. `seen` gets the last observations."""
         log, now, seeded_at = list(self._log), self._clock, self._seeded_at
         returns = {copy: 0.0 for copy in self._copies if now - seeded_at[copy] <= len(log)}
@@ -193,8 +205,8 @@ class Episodes:
 
         def step(actions: dict[int, Choice], tick: int) -> None:
             copies = list(actions)
-            self.group.send(copies, list(actions.values()))
-            result = self.group.receive()
+            group.send(copies, list(actions.values()))
+            result = group.receive()
             note(copies, result.observations)
             for row, copy in enumerate(copies):
                 if tick > self._began_at[copy]:  # before that, it is an earlier episode
@@ -202,7 +214,7 @@ class Episodes:
                     if row in result.endings:
                         del returns[copy]
             if ended := [copies[row] for row in result.endings if copies[row] in returns]:
-                note(ended, self.group.reset(ended, [None] * len(ended)))
+                note(ended, group.reset(ended, [None] * len(ended)))
 
         # Every copy starts when it first did, so that all arrive together, as Atari's must.
         for tick in range(min((seeded_at[copy] for copy in returns), default=now), now + 1):
@@ -215,5 +227,5 @@ class Episodes:
             if actions:
                 step(actions, tick)
             if starting := [copy for copy in returns if seeded_at[copy] == tick]:
-                note(starting, self.group.reset(starting, [self._seeds[i] for i in starting]))
+                note(starting, group.reset(starting, [self._seeds[i] for i in starting]))
         return returns

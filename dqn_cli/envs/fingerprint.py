@@ -1,16 +1,21 @@
 """Tell apart environments that are Python objects: two lambdas have the same name."""
 
+import collections
 import copyreg
 import dis
 import hashlib
 import pickle
+import sys
 import types
 import uuid
 import weakref
 from typing import Any
 
-from dqn_cli.envs.source import AnyEnv, EnvLike
+import numpy as np
 
+from dqn_cli.envs.source import AnyEnv, EnvLike, layers_of
+
+PLAIN_DATA = int | float | list | dict | collections.deque | np.ndarray
 _first_seen: dict[int, str] = {}
 
 
@@ -26,7 +31,20 @@ def fingerprint(env: EnvLike) -> str | None:
     return _digest(env)
 
 
-def _digest(env: EnvLike) -> str:
+def state_digest(env: AnyEnv) -> str:
+    """A digest of what a copy holds now, with the plain data of its classes and their modules."""
+    classes = [type(layer) for layer in layers_of(env)]
+    homes = [*classes, *(sys.modules.get(kind.__module__, kind) for kind in classes)]
+    shared = [
+        value
+        for home in homes
+        for name, value in vars(home).items()
+        if isinstance(value, PLAIN_DATA) and not name.startswith("__")
+    ]
+    return _digest([env, shared])
+
+
+def _digest(env: Any) -> str:
     digest = hashlib.sha256()
     try:
         _Describer(types.SimpleNamespace(write=digest.update), env).dump(env)

@@ -95,7 +95,7 @@ class LocalGroup:
 
     def __init__(self, envs: Sequence[gym.Env], spaces: Spaces) -> None:
         self.size = len(envs)
-        self._envs, self._spaces = envs, spaces
+        self.envs, self._spaces = envs, spaces
         self.follow(None)
         self._decode = spaces.actions.decoder()
         self._mask_readers = [spaces.mask_reader(env) for env in envs]
@@ -143,12 +143,12 @@ class LocalGroup:
         return StepResult(fields, rewards, terminated, truncated, endings)
 
     def follow(self, rule: Rule | None) -> int:
-        self._driven = [FollowsRule(env, rule) if rule else env for env in self._envs]
+        self._driven = [FollowsRule(env, rule) if rule else env for env in self.envs]
         self._steps = [env.step for env in self._driven]
         return 1
 
     def close(self) -> None:
-        for env in self._envs:
+        for env in self.envs:
             close_env(env)
 
     def _masks(

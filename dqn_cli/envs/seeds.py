@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import hashlib
+import pickle
 import random
 from collections.abc import Iterator
 
@@ -26,6 +27,11 @@ def seed_globals(seed: int) -> None:
     """For environments that draw from `random` or `np.random` in place of their own generator."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
+
+
+def state_of_globals() -> bytes:
+    """It changes when anything draws from them."""
+    return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
 @contextlib.contextmanager

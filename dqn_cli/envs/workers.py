@@ -1,9 +1,10 @@
 """Step slow environments in worker processes, several to a process."""
 
 import contextlib
+import gc
 import pickle
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
@@ -24,21 +25,27 @@ CLOSE_SECONDS = 5  # for workers to close their environments
 BUSY_SECONDS = 2  # for one that is in the middle of a step, and may hang there
 
 
+def start_workers(count: int) -> list[Worker]:
+    """They get ready in the background, and open no environment until a group takes them."""
+    return [Worker(_serve) for _ in range(count)]
+
+
 class WorkerGroup:
     """Copy i lives in worker i % workers, so that even a few copies use several workers."""
 
     seed_lasts, truncation_cuts, seeds_together = 0.0, False, False
 
-    def __init__(self, source: Source, spaces: Spaces, size: int, workers: int, seed: int) -> None:
-        self.size = size
-        # An id that only this process has registered travels as its spec.
-        recipe = _pickled((source, source.spec(), spaces), "environment", "Class")
-        self._workers = [Worker(_serve) for _ in range(min(workers, size))]
+    def __init__(
+        self, source: Source, spaces: Spaces, size: int, workers: list[Worker], seed: int
+    ) -> None:
+        self.size, self.workers, self._workers = size, len(workers), workers
         self._cleanup = contextlib.ExitStack()
         self._cleanup.enter_context(reaping(self._workers, BUSY_SECONDS))
         self._busy = False  # whether we gave up waiting for an answer
         self._asked: dict[int, list[int]] = {number: [] for number in range(len(self._workers))}
         try:
+            # An id that only this process has registered travels as its spec.
+            recipe = _pickled((source, source.spec(), spaces), "environment", "Class")
             for number, worker in enumerate(self._workers):
                 own_copies = range(number, size, len(self._workers))
                 worker.send((recipe, len(own_copies), hash((seed, number))))
@@ -48,16 +55,18 @@ class WorkerGroup:
             raise
 
     def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations:
-        self._ask("reset", copies, seeds)
+        self._ask(LocalGroup.reset, copies, seeds)
         answers, rows = self._answers()
         return _merge(answers, np.argsort(rows))
 
     def send(self, copies: list[int], actions: list[Choice]) -> None:
-        self._ask("step", copies, actions)
+        self._ask(_step, copies, actions)
 
     def receive(self) -> StepResult:
         asked = self._asked
         results, rows = self._answers()
+        if len(results) == 1:
+            return results[0]
         order = np.argsort(rows)
         rewards, terminated, truncated = (
             np.concatenate([result[i] for result in results])[order].tolist() for i in (1, 2, 3)
@@ -73,10 +82,15 @@ class WorkerGroup:
         )
 
     def follow(self, rule: Rule | None) -> int:
-        count = len(self._workers)
-        self._ask("follow", list(range(count)), [_pickled(rule, "baseline", "function")] * count)
-        self._answers()
-        return count
+        self.call(_follow, [(_pickled(rule, "baseline", "function"),)] * self.workers)
+        return self.workers
+
+    def call(self, function: Callable[..., Any], arguments: list[tuple]) -> list[Any]:
+        """`function(its own copies, *arguments[i])` in worker i, all at the same time."""
+        self._asked = {number: [] for number in range(len(arguments))}
+        for worker, own in zip(self._workers, arguments, strict=False):
+            worker.send((function, *own))
+        return self._answers()[0]
 
     def close(self) -> None:
         deadline = time.monotonic() + (BUSY_SECONDS if self._busy else CLOSE_SECONDS)
@@ -86,13 +100,13 @@ class WorkerGroup:
             for worker in self._workers:
                 worker.stop(max(0, deadline - time.monotonic()))
 
-    def _ask(self, command: str, copies: list[int], values: Sequence[Any]) -> None:
+    def _ask(self, function: Callable, copies: list[int], values: Sequence[Any]) -> None:
         count = len(self._workers)
         self._asked = {}
         for row, copy in enumerate(copies):
             self._asked.setdefault(copy % count, []).append(row)
         for number, rows in self._asked.items():
-            message = command, [copies[r] // count for r in rows], [values[r] for r in rows]
+            message = function, [copies[r] // count for r in rows], [values[r] for r in rows]
             self._workers[number].send(message)
 
     @interruptible
@@ -138,21 +152,25 @@ def _open(recipe: bytes, size: int, seed: int) -> LocalGroup:
     return LocalGroup([source.make() for _ in range(size)], spaces)
 
 
+def _step(group: LocalGroup, copies: list[int], actions: list[Choice]) -> StepResult:
+    group.send(copies, actions)
+    return group.receive()
+
+
+def _follow(group: LocalGroup, rule: bytes) -> None:
+    group.follow(_unpickled(rule, "baseline"))
+
+
 def _serve(parent: Channel) -> None:
+    gc.freeze()  # spares the interpreter a last look at all that it has imported
     try:
         group = _open(*parent.receive())
     except (InputError, RunError) as error:
         return parent.send(error)
     with contextlib.closing(group):
         parent.send(None)
-        for command, copies, values in parent:
+        for function, *arguments in parent:
             try:
-                if command == "step":
-                    group.send(copies, values)
-                    parent.send(group.receive())
-                elif command == "reset":
-                    parent.send(group.reset(copies, values))
-                else:
-                    parent.send(group.follow(_unpickled(values[0], "baseline")))
+                parent.send(function(group, *arguments))
             except (InputError, RunError) as error:
                 parent.send(error)

@@ -212,8 +212,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     engine: Annotated[Literal["auto", "compiled", "torch"], about(HARDWARE,
         "compiled runs fully connected networks on the CPU; torch runs everything.")] = "auto"
     workers: Annotated[Annotated[int, Meta(ge=0, le=1024)] | None, about(HARDWARE,
-        "Processes (threads, for Atari) that step environments. Unset: some, if a step is "
-        "slow.")] = None
+        "Processes (threads, for Atari) that step environments. Unset: some, if that pays.")] = None
     threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, about(HARDWARE,
         "Threads of the torch engine on the CPU. Unset: 1, or up to 8 for images.")] = None
     cuda_graph: Annotated[bool, about(HARDWARE,
