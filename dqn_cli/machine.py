@@ -35,11 +35,11 @@ def free_bytes() -> int:
     return min([psutil.virtual_memory().available, *(limit - used for (limit,) in limits)])
 
 
-def room_for_twins() -> int:
-    """How many more processes of this one's size would fit in memory."""
+def has_room_for_twin() -> bool:
+    """Whether memory would easily hold another process of this one's size."""
     import psutil
 
-    return free_bytes() // psutil.Process().memory_info().rss
+    return free_bytes() > 2 * psutil.Process().memory_info().rss
 
 
 def shell_command(*words: object) -> str:

@@ -69,6 +69,9 @@ class Channel:
         with contextlib.suppress(OSError):
             self._outgoing.close()
 
+    def stop_listening(self) -> None:
+        self._incoming.close()
+
 
 class Worker(Channel):
     """Calls `serve` with the other end of this channel."""

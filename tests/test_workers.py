@@ -1,7 +1,6 @@
 """Worker processes, and the simulator that opens only once."""
 
 import contextlib
-import math
 import os
 import random
 import signal
@@ -18,9 +17,7 @@ from toy_envs import BRIEF, Gate, Licensed, Stroll, assert_same_weights, in_file
 import dqn_cli
 from dqn_cli import InputError, RunError
 from dqn_cli.envs.task import Task
-from dqn_cli.inference.apart import play_apart
 from dqn_cli.settings import Settings
-from dqn_cli.storage import checkpoint
 
 
 @pytest.fixture(autouse=True)
@@ -142,14 +139,19 @@ def test_a_worker_gets_the_time_to_close_its_environments():
     assert Path("closed").exists()
 
 
-def test_episodes_played_apart_come_in_order_and_only_up_to_the_first_unfinished_one():
-    policy = checkpoint.load(train(Stroll, **BRIEF).checkpoint)
-    task = Task(lambda: Stroll(lengths=[3, 7, 10**9]), Settings(workers=3))
-    lengths = {seed: np.random.default_rng(seed).choice([3, 7, 10**9]) for seed in range(30)}
-    short = [seed for seed, length in lengths.items() if length < 10]
-    seeds = [*short[:7], max(lengths, key=lengths.get), *short[7:]]
-    with contextlib.closing(task.open(6)) as group:
-        capped = play_apart(policy, task.spaces, group, seeds, 20, math.inf)
-        in_time = play_apart(policy, task.spaces, group, seeds, 10**9, time.monotonic() + 1)
-    assert [episode.length for episode in capped] == [min(lengths[seed], 20) for seed in seeds]
-    assert in_time == capped[:7]
+def test_a_worker_closes_its_environments_though_its_last_answer_overfills_the_pipe():
+    class Wide(Stroll):
+        observation_space = gym.spaces.Box(0, 1, (50_000,))
+
+        def observe(self):
+            return np.zeros(50_000, np.float32)
+
+        def close(self):
+            if os.getpid() != parent:
+                Path("closed").touch()
+
+    parent = os.getpid()
+    with contextlib.closing(Task(Wide, Settings(workers=1)).open(1)) as group:
+        group.reset([0], [0])
+        group.send([0], [0])
+    assert Path("closed").exists()

@@ -9,13 +9,14 @@ import sys
 import types
 import uuid
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dqn_cli.envs.source import AnyEnv, EnvLike, layers_of
 
-PLAIN_DATA = int | float | list | dict | collections.deque | np.ndarray
+PLAIN_DATA = int | float | list | set | dict | collections.deque | np.ndarray | np.random.Generator
 _first_seen: dict[int, str] = {}
 
 
@@ -31,17 +32,19 @@ def fingerprint(env: EnvLike) -> str | None:
     return _digest(env)
 
 
-def state_digest(env: AnyEnv) -> str:
-    """A digest of what a copy holds now, with the plain data of its classes and their modules."""
-    classes = [type(layer) for layer in layers_of(env)]
-    homes = [*classes, *(sys.modules.get(kind.__module__, kind) for kind in classes)]
+def state_digest(envs: Sequence[AnyEnv]) -> str:
+    """A digest of what copies hold now, with the plain data of their classes and modules."""
+    # A layer is looked into as well as pickled, since EzPickle keeps only its arguments.
+    layers = [layer for env in envs for layer in layers_of(env)]
+    classes = dict.fromkeys(map(type, layers))
+    homes = [*layers, *classes, *(sys.modules.get(kind.__module__, kind) for kind in classes)]
     shared = [
         value
         for home in homes
         for name, value in vars(home).items()
         if isinstance(value, PLAIN_DATA) and not name.startswith("__")
     ]
-    return _digest([env, shared])
+    return _digest([envs, shared])
 
 
 def _digest(env: Any) -> str:

@@ -3,9 +3,9 @@
 import contextlib
 import enum
 import hashlib
-import pickle
 import random
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -29,18 +29,21 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed % 2**32)
 
 
-def state_of_globals() -> bytes:
-    """It changes when anything draws from them."""
-    return pickle.dumps((random.getstate(), np.random.get_state()))
+def state_of_globals() -> tuple[Any, Any]:
+    return random.getstate(), np.random.get_state()
+
+
+def restore_globals(state: tuple[Any, Any]) -> None:
+    random.setstate(state[0])
+    np.random.set_state(state[1])
 
 
 @contextlib.contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
     """`seed_globals` for a while, after which the generators go on as they would have."""
-    python, numpy = random.getstate(), np.random.get_state()
+    before = state_of_globals()
     seed_globals(seed)
     try:
         yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+        restore_globals(before)

@@ -129,15 +129,14 @@ class Task:
             close_env(self._unused.pop())
 
     def _open_in_workers(self, size: int) -> EnvGroup | None:
-        from dqn_cli.envs.workers import WorkerGroup, start_workers
+        from dqn_cli.envs.workers import WorkerGroup
 
         if isinstance(self.source.env, gym.Env):  # the caller wants this very object stepped
             self._workers = 0
             return None
         self.close()
         try:
-            workers = start_workers(self.workers(size))
-            return WorkerGroup(self.source, self.spaces, size, workers, self._seed)
+            return WorkerGroup(self.source, self.spaces, size, self._workers, self._seed).opened()
         except (InputError, RunError) as error:
             if self._workers_are_asked_for:
                 raise

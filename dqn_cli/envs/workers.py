@@ -25,34 +25,32 @@ CLOSE_SECONDS = 5  # for workers to close their environments
 BUSY_SECONDS = 2  # for one that is in the middle of a step, and may hang there
 
 
-def start_workers(count: int) -> list[Worker]:
-    """They get ready in the background, and open no environment until a group takes them."""
-    return [Worker(_serve) for _ in range(count)]
-
-
 class WorkerGroup:
     """Copy i lives in worker i % workers, so that even a few copies use several workers."""
 
     seed_lasts, truncation_cuts, seeds_together = 0.0, False, False
 
-    def __init__(
-        self, source: Source, spaces: Spaces, size: int, workers: list[Worker], seed: int
-    ) -> None:
-        self.size, self.workers, self._workers = size, len(workers), workers
+    def __init__(self, source: Source, spaces: Spaces, size: int, workers: int, seed: int) -> None:
+        self.size = size
+        # An id that only this process has registered travels as its spec.
+        recipe = _pickled((source, source.spec(), spaces), "environment", "Class")
+        self._workers = [Worker(_serve) for _ in range(min(workers, size))]
         self._cleanup = contextlib.ExitStack()
         self._cleanup.enter_context(reaping(self._workers, BUSY_SECONDS))
         self._busy = False  # whether we gave up waiting for an answer
         self._asked: dict[int, list[int]] = {number: [] for number in range(len(self._workers))}
+        for number, worker in enumerate(self._workers):
+            own_copies = range(number, size, len(self._workers))
+            worker.send((recipe, len(own_copies), hash((seed, number))))
+
+    def opened(self) -> "WorkerGroup":
+        """Wait until the copies are open, which must come before any other use."""
         try:
-            # An id that only this process has registered travels as its spec.
-            recipe = _pickled((source, source.spec(), spaces), "environment", "Class")
-            for number, worker in enumerate(self._workers):
-                own_copies = range(number, size, len(self._workers))
-                worker.send((recipe, len(own_copies), hash((seed, number))))
-            self._answers()  # each says that its environments are open
+            self._answers()
         except BaseException:
             self.close()
             raise
+        return self
 
     def reset(self, copies: list[int], seeds: Sequence[int | None]) -> Observations:
         self._ask(LocalGroup.reset, copies, seeds)
@@ -82,21 +80,25 @@ class WorkerGroup:
         )
 
     def follow(self, rule: Rule | None) -> int:
-        self.call(_follow, [(_pickled(rule, "baseline", "function"),)] * self.workers)
-        return self.workers
+        return len(self.call(_follow, _pickled(rule, "baseline", "function")))
 
-    def call(self, function: Callable[..., Any], arguments: list[tuple]) -> list[Any]:
-        """`function(its own copies, *arguments[i])` in worker i, all at the same time."""
-        self._asked = {number: [] for number in range(len(arguments))}
-        for worker, own in zip(self._workers, arguments, strict=False):
-            worker.send((function, *own))
+    def call(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """What `function(its own copies, *arguments)` returns in each worker."""
+        self._asked = {number: [] for number in range(len(self._workers))}
+        for worker in self._workers:
+            worker.send((function, *arguments))
         return self._answers()[0]
+
+    def kill(self) -> None:
+        for worker in self._workers:
+            worker.stop()
 
     def close(self) -> None:
         deadline = time.monotonic() + (BUSY_SECONDS if self._busy else CLOSE_SECONDS)
         with self._cleanup:
             for worker in self._workers:
                 worker.hang_up()
+                worker.stop_listening()  # or a long answer to the last step would hold it up
             for worker in self._workers:
                 worker.stop(max(0, deadline - time.monotonic()))
 
@@ -162,11 +164,11 @@ def _follow(group: LocalGroup, rule: bytes) -> None:
 
 
 def _serve(parent: Channel) -> None:
-    gc.freeze()  # spares the interpreter a last look at all that it has imported
     try:
         group = _open(*parent.receive())
     except (InputError, RunError) as error:
         return parent.send(error)
+    gc.freeze()  # spares the interpreter a last collection on its way out
     with contextlib.closing(group):
         parent.send(None)
         for function, *arguments in parent:

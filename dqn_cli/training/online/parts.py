@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import time
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -15,7 +14,7 @@ from dqn_cli.envs.task import Task
 from dqn_cli.settings import Settings
 from dqn_cli.training import choices
 from dqn_cli.training.metrics import Metrics
-from dqn_cli.training.online.spare_cores import SpareCores
+from dqn_cli.training.online.second_core import SecondCore
 from dqn_cli.training.parts import Parts, RunState
 from dqn_cli.training.validation import stored
 from dqn_cli.training.validation.player import Player
@@ -34,7 +33,7 @@ class OnlineParts(Parts):
     validator: Validator
     yardsticks: Yardsticks
     workers: int
-    spare_cores: SpareCores
+    second_core: SecondCore
 
     @classmethod
     def of(
@@ -42,15 +41,14 @@ class OnlineParts(Parts):
     ) -> "OnlineParts":
         agent = choices.build_agent(task.spaces, s)
         stack.enter_context(agent.q.engine.training())
-        began = time.monotonic()
         group = stack.enter_context(closing(task.open(s.n_envs, local=s.one_instance)))
         episodes = Episodes(group, s, len(task.spaces.actions.spans))
         player = stack.enter_context(closing(Player(task, agent, episodes, s, baseline)))
         player.check_rule()
         judges = Validator(s, player.goal.value, player.play), Yardsticks(player.play_yardstick, s)
         workers = 0 if s.one_instance else task.workers(s.n_envs)
-        spare = SpareCores(task, episodes, player, s, time.monotonic() - began, stack)
-        return cls(s, task.spaces, agent, Metrics(agent), episodes, player, *judges, workers, spare)
+        core = stack.enter_context(closing(SecondCore(task, episodes, s)))
+        return cls(s, task.spaces, agent, Metrics(agent), episodes, player, *judges, workers, core)
 
     @property
     def goal(self) -> float | None:

@@ -35,7 +35,7 @@ class OnlineRun(Run):
         listeners: list[Callable[[Progress], bool]],
     ) -> None:
         self.episodes, self._workers = parts.episodes, parts.workers
-        self._spare_cores = parts.spare_cores
+        self._second_core = parts.second_core
         self._validator, self._player = parts.validator, parts.player
         self._yardsticks, self._player.check_signals = parts.yardsticks, check_signals
         if parts.settings.eval_every != 0:
@@ -73,7 +73,7 @@ class OnlineRun(Run):
     def report(self) -> None:
         super().report()
         if self.agent.steps and not self._finishing:
-            self._spare_cores.use_when_due()
+            self._second_core.use_when_due()
 
     def sum_up_so_far(self) -> str | None:
         if not (best := self._validator.champion) or not best.card.returns:

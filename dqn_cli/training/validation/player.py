@@ -14,9 +14,7 @@ from dqn_cli.envs.rules import Rule, RuleLike
 from dqn_cli.envs.seeds import Purpose, episode_seed, seeded_globals
 from dqn_cli.envs.task import Task
 from dqn_cli.envs.thresholds import Threshold
-from dqn_cli.envs.workers import WorkerGroup
 from dqn_cli.errors import InputError
-from dqn_cli.inference.apart import play_apart
 from dqn_cli.inference.rollout import play
 from dqn_cli.inference.yardsticks import play_yardstick
 from dqn_cli.settings import Settings
@@ -42,7 +40,6 @@ class Player:
         self._current: Checkpoint | None = None
         self.first_round_seconds = 0.0
         self._group: EnvGroup | None = None
-        self.helpers: WorkerGroup | None = None  # more copies, on spare cores
         self._wave = 1  # so many episodes take no longer than one
         self._ahead: dict[tuple[int, Purpose, int], Episode] = {}  # played before their turn
         if settings.eval_env_args and settings.eval_every != 0:
@@ -77,32 +74,24 @@ class Player:
     def _play(
         self, policy: Checkpoint, purpose: Purpose, numbers: range, deadline: float
     ) -> list[Episode]:
-        s, group, began = self._settings, self.helpers or self._group, time.monotonic()
+        q, s, began = self._agent.q, self._settings, time.monotonic()
+        network, group = self._agent.learner.policy_network, self._group or self._episodes.group
         seeds = [episode_seed(s.seed, purpose, number) for number in numbers]
-        if isinstance(group, WorkerGroup) and s.engine == "compiled":
-            self.check_signals()
-            played = play_apart(policy, self.spaces, group, seeds, self.step_cap, deadline)
-        else:
-            played = self._play_here(policy, seeds, deadline)
-        if len(played) == len(numbers) == max(FIRST_ROUND, self._wave):
-            self.first_round_seconds = time.monotonic() - began
-        return played
-
-    def _play_here(self, policy: Checkpoint, seeds: list[int], deadline: float) -> list[Episode]:
-        q, group = self._agent.q, self._group or self._episodes.group
-        network = self._agent.learner.policy_network
-        actor, goes_on = Actor(q, self.spaces, network), self._until(deadline)
+        actor, goes_on = Actor(q, self._played_spaces, network), self._until(deadline)
         with seeded_globals(seeds[0]), contextlib.ExitStack() as stack:
             if policy is not self._current or policy.about.steps != self._agent.steps:
                 stack.callback(q.engine.load, network, q.engine.weights(network))
                 q.engine.load(network, policy.weights)
-            return play(actor, group, seeds, self.step_cap, goes_on)
+            played = play(actor, group, seeds, self.step_cap, goes_on)
+        if len(played) == len(numbers) == max(FIRST_ROUND, self._wave):
+            self.first_round_seconds = time.monotonic() - began
+        return played
 
     def play_yardstick(self, name: str, numbers: range, deadline: float) -> list[Episode]:
         seeds = [episode_seed(self._settings.seed, Purpose.TEST, number) for number in numbers]
         rule, group = self._rule if name == BASELINE else None, self._group or self._episodes.group
         with seeded_globals(seeds[0]):
-            actions, goes_on = self.spaces.actions, self._until(deadline)
+            actions, goes_on = self._played_spaces.actions, self._until(deadline)
             return play_yardstick(rule, actions, group, seeds, self.step_cap, goes_on)
 
     def hand_back(self) -> None:
@@ -124,7 +113,7 @@ class Player:
 
     def _open(self, task: Task) -> None:
         s, self.step_cap, self.goal = self._settings, task.step_cap, task.threshold
-        self.source, self.spaces = task.source, task.spaces
+        self._played_spaces = task.spaces
         self.longest_round = FIRST_ROUND * min(task.step_limit or 0, self.step_cap)  # in steps
         if s.until_return is not None:
             self.goal = Threshold(s.until_return, "--until-return")
