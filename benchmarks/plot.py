@@ -1,5 +1,6 @@
 """The plots of docs/benchmarks.md."""
 
+import itertools
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -68,19 +69,19 @@ def field(shares: dict[str, dict[str, float]], file: Path) -> None:
     figure.savefig(file)
 
 
-def pong(entry: Entry, goal: float, file: Path) -> None:
+def pong(entries: list[Entry], goal: float, file: Path) -> None:
     figure = Figure(figsize=(8, 3.6), dpi=130, layout="constrained")
     axes = figure.subplots()
-    styles = {
-        "train/episode_return": (".", COLOURS["sb3"], "training, which explores"),
-        "eval/return": (".-", COLOURS["ours"], "evaluation"),
-    }
-    for name, (marker, colour, label) in styles.items():
-        _, seconds, returns = zip(*entry[name], strict=True)
-        axes.plot([x / 60 for x in seconds], returns, marker, color=colour, label=label)
+    for entry, colour in zip(entries, itertools.cycle(COLOURS.values())):
+        styles = {
+            "eval/return": {"label": f"evaluation, {several(entry['cores'], 'core')}"},
+            "train/episode_return": {"label": "its training", "linestyle": "", "alpha": 0.2},
+        }
+        for name, style in styles.items():
+            _, seconds, returns = zip(*entry[name], strict=True)
+            axes.plot([x / 60 for x in seconds], returns, marker=".", color=colour, **style)
     axes.axhline(goal, color=INK, linewidth=0.8, linestyle=":")
-    cores = several(entry["cores"], "core")
-    axes.set_xlabel(f"Minutes on {cores}, for {entry['steps']:,} steps in all")
+    axes.set_xlabel("Minutes")
     axes.set(ylabel="Pong's score", ylim=(-21.5, 21.5), xlim=(0, None))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")

@@ -1,6 +1,6 @@
 """Train Pong to +18 on the CPU, and check the policy on new games. Fills docs/benchmarks.md.
 
-The run is kept in runs/, and goes on from there if it was stopped.
+Each number of cores gives a run of its own, which is kept in runs/ and goes on if it was stopped.
 """
 
 import sys
@@ -12,14 +12,14 @@ from dqn_cli.display import several
 from dqn_cli.machine import cores
 from dqn_cli.storage.logs import read_rows
 
-GOAL, SEED, GAMES = 18, 702, 50
+GOAL, SEED, GAMES, MOST_STEPS = 18, 702, 50, 2_000_000
 NEW_RUN = "--env", "ALE/Pong-v5", "--until-return", GOAL, "--seed", SEED, "--device", "cpu"
 CURVES = "train/episode_return", "eval/return"
 
 
 def measure(run: Path) -> Entry:
     flags = ("--resume", run) if run.exists() else (*NEW_RUN, "--run-dir", run)
-    trained = process.run(ours.DQN, "train", *flags, "--json").output
+    trained = process.run(ours.DQN, "train", *flags, "--steps", MOST_STEPS, "--json").output
     check = "--episodes", GAMES, "--seed", SEED + ours.FRESH_SEED_OFFSET
     fresh = process.run(ours.DQN, "eval", "--checkpoint", run, *check, "--json").output
     rows = read_rows(run)
@@ -41,12 +41,18 @@ def in_words(entry: Entry) -> str:
     )
 
 
+def write() -> None:
+    entries = list(results.load()["ours"]["pong"].values())
+    plot.pong(entries, GOAL, process.ROOT / "docs" / "images" / "pong.png")
+    print(text := "\n".join(f"- {in_words(entry)}" for entry in entries))
+    blocks.fill(process.ROOT / "docs" / "benchmarks.md", "pong", text)
+
+
 def main() -> None:
     process.confine(None)
-    results.save("ours", "pong", "cpu", entry := measure(process.ROOT / "runs" / "bench-pong"))
-    print(in_words(entry))
-    plot.pong(entry, GOAL, process.ROOT / "docs" / "images" / "pong.png")
-    blocks.fill(process.ROOT / "docs" / "benchmarks.md", "pong", in_words(entry))
+    label = several(cores(), "core")
+    results.save("ours", "pong", label, measure(process.ROOT / "runs" / f"bench-pong-{cores()}"))
+    write()
 
 
 if __name__ == "__main__":
