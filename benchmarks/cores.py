@@ -44,17 +44,20 @@ def row(name: str, entry: Entry) -> list[str]:
     return [name, *times, f"{gain:.2f}×"]
 
 
+def write() -> None:
+    rows = [row(*item) for item in results.load()["ours"]["cores"].items()]
+    print(text := blocks.table(["run", "seconds on one core", "on two", "gain"], rows))
+    blocks.fill(process.ROOT / "docs" / "benchmarks.md", "cores", text)
+
+
 def main() -> None:
     if len(cores := sorted(os.sched_getaffinity(0))) < 2:
         sys.exit("This needs two cores.")
     process.confine(None)
     ours.warm_up("CartPole-v1")
-    rows = []
     for name, flags in RUNS.items():
-        results.save("ours", "cores", name, entry := measure(flags, cores))
-        rows.append(row(name, entry))
-    print(text := blocks.table(["run", "seconds on one core", "on two", "gain"], rows))
-    blocks.fill(process.ROOT / "docs" / "benchmarks.md", "cores", text)
+        results.save("ours", "cores", name, measure(flags, cores))
+        write()
 
 
 if __name__ == "__main__":

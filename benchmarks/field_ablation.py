@@ -3,6 +3,7 @@
 Runs are of a fixed length, so their returns do not depend on the machine's load.
 """
 
+import argparse
 import functools
 import logging
 import tempfile
@@ -27,15 +28,16 @@ PARTS: dict[str, tuple[str, Any, list[str]]] = {  # a setting, its value when of
     "blurred records": ("blur_recorded", False, ["stock"]),
     "search": ("search", False, ["maze"]),
 }  # fmt: skip
+LATE_PARTS, LONG_STEPS = ("weight decay", "double Q"), 600_000  # whose worth may show only late
 
 
 @functools.cache
-def returns(name: str, **change: Any) -> list[float]:
+def returns(name: str, steps: int, **change: Any) -> list[float]:
     task, found = TASKS[name], []
     for seed, attempt in zip(SEEDS, task.attempts, strict=False):
         flags = {"env_args": attempt.train, "eval_env_args": attempt.validate, **change}
         with tempfile.TemporaryDirectory() as folder:
-            dqn_cli.train(task.make, seed=seed, steps=STEPS, run_dir=folder, **flags)
+            dqn_cli.train(task.make, seed=seed, steps=steps, run_dir=folder, **flags)
             arguments = attempt.train | attempt.test
             scored = dqn_cli.evaluate(folder, task.make, episodes=EPISODES, env_args=arguments)
         found.append(scored.mean)
@@ -48,14 +50,22 @@ def cell(found: list[float]) -> str:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.field_ablation", description=__doc__
+    )
+    parser.add_argument("--long", action="store_true", help="longer runs, for two of the parts")
+    long, rows = parser.parse_args().long, []
     logging.disable()
-    rows = []
-    for part, (setting, off, names) in PARTS.items():
+    for part in LATE_PARTS if long else PARTS:
+        setting, off, names = PARTS[part]
         for name in names:
-            rows.append([part, name, cell(returns(name)), cell(returns(name, **{setting: off}))])
+            sides = (
+                returns(name, LONG_STEPS if long else STEPS, **x) for x in ({}, {setting: off})
+            )
+            rows.append([part, name, *map(cell, sides)])
             print(*rows[-1], sep=" | ", flush=True)
     text = blocks.table(["part", "task", "with it", "without it"], rows)
-    blocks.fill(process.ROOT / "docs" / "benchmarks.md", "field-ablation", text)
+    blocks.fill(process.ROOT / "docs" / "benchmarks.md", "field-ablation" + "-long" * long, text)
 
 
 if __name__ == "__main__":
