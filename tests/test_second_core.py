@@ -151,7 +151,7 @@ def test_no_worker_starts_for_a_python_program_or_where_it_would_not_pay(
     owner, name, value, monkeypatch
 ):
     monkeypatch.setattr(owner, name, value)
-    monkeypatch.setattr(second_core, "WorkerGroup", lambda *_: pytest.fail("it started"))
+    monkeypatch.setattr("dqn_cli.envs.workers.WorkerGroup", lambda *_: pytest.fail("it started"))
     assert train(Stroll, **RUN).steps == RUN["steps"]
 
 

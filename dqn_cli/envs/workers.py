@@ -1,7 +1,6 @@
 """Step slow environments in worker processes, several to a process."""
 
 import contextlib
-import gc
 import pickle
 import time
 from collections.abc import Callable, Sequence
@@ -168,7 +167,6 @@ def _serve(parent: Channel) -> None:
         group = _open(*parent.receive())
     except (InputError, RunError) as error:
         return parent.send(error)
-    gc.freeze()  # spares the interpreter a last collection on its way out
     with contextlib.closing(group):
         parent.send(None)
         for function, *arguments in parent:

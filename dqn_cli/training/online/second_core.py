@@ -8,8 +8,7 @@ import contextlib
 import math
 import statistics
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dqn_cli import processes
 from dqn_cli.envs.episodes import Episodes
@@ -17,10 +16,14 @@ from dqn_cli.envs.fingerprint import state_digest
 from dqn_cli.envs.group import EnvGroup, LocalGroup
 from dqn_cli.envs.seeds import restore_globals, state_of_globals
 from dqn_cli.envs.task import SLOW_STEP, Task
-from dqn_cli.envs.workers import WorkerGroup
 from dqn_cli.errors import InputError, RunError
 from dqn_cli.machine import cores, has_room_for_twin
 from dqn_cli.settings import Settings
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from dqn_cli.envs.workers import WorkerGroup
 
 SHORT_RUN = 0.5  # seconds, in which a worker would not repay its start
 WORKER_FAULTS = InputError, RunError, OSError  # after any of them, the run can still go on here
@@ -57,6 +60,11 @@ class SecondCore:
         return statistics.median(self._episodes.waits) > SLOW_STEP  # all copies share one trip
 
     def _open(self) -> None:
+        # Imported late, so that a short run does not pay for them.
+        from concurrent.futures import ThreadPoolExecutor
+
+        from dqn_cli.envs.workers import WorkerGroup
+
         task, s = self._task, self._settings
         if has_room_for_twin():
             self._twins = WorkerGroup(task.source, task.spaces, s.n_envs, 1, s.seed)
@@ -64,7 +72,7 @@ class SecondCore:
             self._opening = thread.submit(self._twins.opened)
             thread.shutdown(wait=False)
 
-    def _move(self, opened: Future[WorkerGroup]) -> None:
+    def _move(self, opened: "Future[WorkerGroup]") -> None:
         self._opening, episodes, here = None, self._episodes, self._episodes.group
         try:
             twins = opened.result()
