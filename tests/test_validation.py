@@ -20,7 +20,7 @@ from dqn_cli.storage.logs import read_rows
 from dqn_cli.training.validation import statistics as stats
 from dqn_cli.training.validation.rounds import Candidate
 from dqn_cli.training.validation.statistics import Disasters, Scorecard
-from dqn_cli.training.validation.validator import Validator
+from dqn_cli.training.validation.validator import Standing, Validator
 
 
 def card(scores, steps=0):
@@ -142,6 +142,31 @@ def test_of_equals_the_later_is_kept_and_the_run_stalls():
     assert kept(policies) == 5
     validator = validated(policies, patience=4000)
     assert [validator.stalled(steps) for steps in (5999, 6000)] == [False, True]
+
+
+NEAR_MISS = [6.9, 8.9] * 32  # a mean of 7.9, with a standard error of 1 / √63
+
+
+@pytest.mark.parametrize(
+    ("changed", "options", "converged"),
+    [
+        (0, {"goal": 8}, True),
+        (6, {"goal": 8}, True),
+        (8, {"goal": 8}, False),  # more than a tenth of the 64 episodes
+        (0, {"goal": 8.2}, False),  # more than two standard errors away
+        (0, {}, False),
+        (0, {"goal": 8, "until_return": 8}, False),
+        (0, {"goal": 8, "patience": 60_000}, False),
+    ],
+)
+def test_a_policy_that_stays_the_same_at_about_the_goal_has_converged(changed, options, converged):
+    other = [x - 0.01 for x in NEAR_MISS[:changed]] + NEAR_MISS[changed:]
+    validator = validated([], **options)
+    history = [card(other if k == 30 else NEAR_MISS, k * 1000) for k in range(10, 61, 10)]
+    validator.best = Candidate(None, history[0])
+    validator.standing = Standing(due=0, leapt_at=10_000, history=history)
+    assert not validator.has_converged(59_999)
+    assert validator.has_converged(60_000) is converged
 
 
 def test_disasters_in_training_send_the_best_policy_back_to_be_tried():

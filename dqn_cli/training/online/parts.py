@@ -76,9 +76,12 @@ class OnlineParts(Parts):
 
     def has_stalled(self) -> bool:
         steps, validator, search = self.agent.steps, self.validator, self.agent.search
-        if steps != validator.standing.validated_at or not validator.stalled(steps):
+        if steps != validator.standing.validated_at:
             return False
-        return not (search and search.bouts.is_hopeful(steps, validator.patience_ends_at))
+        if validator.has_converged(steps):
+            return True
+        is_hopeful = search and search.bouts.is_hopeful(steps, validator.patience_ends_at)
+        return not is_hopeful and validator.stalled(steps)
 
     def _own_state(self) -> dict[str, Any]:
         return {"episodes": self.episodes.state(), "validation": stored.state_of(self.validator)}

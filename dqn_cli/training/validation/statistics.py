@@ -23,6 +23,7 @@ SIGHTINGS = 5  # episodes in which so many disasters were due, and none came, ru
 NEGLIGIBLE = 0.1  # a gain of this share of the spread between episodes
 NOTICEABLE = 0.02  # a gain of this share of all that a run has gained
 FEWEST_FOR_TREND = 4  # evaluations
+ALIKE = 0.9  # two policies play alike if this share of their returns are exactly the same
 
 Numbers = TypeVar("Numbers", float, np.ndarray)
 
@@ -116,6 +117,12 @@ def reaches(returns: Sequence[float], goal: float) -> bool:
 def reaches_amply(returns: Sequence[float], goal: float) -> bool:
     """Whether it does so by a margin that the next hundred episodes would show too."""
     return len(returns) >= FEWEST_TO_SOLVE and clears(returns, goal, len(returns), FRESH_EPISODES)
+
+
+def may_reach(returns: Sequence[float], goal: float) -> bool:
+    """Whether many episodes still leave it open that the expected return is the goal or more."""
+    is_many = len(returns) >= FEWEST_TO_SOLVE
+    return is_many and bool(np.mean(returns) + SURE * standard_error(returns) >= goal)
 
 
 def may_reach_amply(returns: Sequence[float], goal: float) -> bool:
@@ -218,6 +225,11 @@ def is_flat(cards: Sequence[Scorecard]) -> bool:
     gain, error, noise, leads = Trend.through(cards)
     is_steady = np.mean(leads > 0) >= 0.9  # such gains count, however small
     return bool(not is_steady and gain + error <= NEGLIGIBLE * noise)
+
+
+def plays_alike(card: Scorecard, other: Scorecard) -> bool:
+    shared = min(len(card), len(other))
+    return bool(np.equal(card.returns[:shared], other.returns[:shared]).mean() >= ALIKE)
 
 
 def is_rising(history: Sequence[Scorecard]) -> bool:

@@ -142,6 +142,20 @@ class Validator:
         recent = [card for card in history if card.steps >= min(steps / 2, steps - patience)]
         return stats.is_flat(max(recent, history[-stats.FEWEST_FOR_TREND :], key=len))
 
+    def has_converged(self, steps: int) -> bool:
+        """The policy has stopped changing, at about the goal. More steps would not get it there."""
+        s, best = self._settings, self.best
+        if self.goal is None or s.until_return is not None or not best:
+            return False
+        since = steps - (s.patience or SHORT_PATIENCE)
+        recent = [card for card in self.standing.history if card.steps >= since]
+        return (
+            self.standing.leapt_at <= since
+            and len(recent) >= stats.FEWEST_FOR_TREND
+            and stats.may_reach(best.card.returns, self.goal)
+            and all(stats.plays_alike(card, best.card) for card in recent)
+        )
+
     def settle_for(self, policy: Any, steps: int) -> None:
         """If no policy has been validated, this one is the best that there is."""
         if not self.champion:
